@@ -1,0 +1,34 @@
+"""Generalized linear mixed models and explanatory item response theory."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that a script pays only for the methods it runs.
+_HOMES = {
+    "glmm": "models.glmm",
+    "GLMM": "models.glmm",
+    "compare": "inference.comparison",
+    "load": "inference.storage",
+    "to_long": "data.reshape",
+    "ItemTree": "data.trees",
+    "ConditionalRasch": "rasch",
+    "Mokken": "mokken",
+    "DCM": "dcm",
+}
+_SUBPACKAGES = ("datasets", "errors", "plots")
+
+__all__ = [*_HOMES, *_SUBPACKAGES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"explirt.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"explirt.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'explirt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

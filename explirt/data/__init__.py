@@ -1,0 +1,1 @@
+"""Checking and coding of data frames."""

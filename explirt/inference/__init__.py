@@ -1,0 +1,1 @@
+"""What every likelihood model shares: results, tests, comparisons, storage."""

@@ -1,0 +1,1 @@
+"""Scores, precision and fit of a measurement model."""

@@ -1,0 +1,1 @@
+"""Numerical tools that know no model: compilation, threads, the optimiser."""

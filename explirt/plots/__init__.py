@@ -1,0 +1,1 @@
+"""Plots. Each takes matplotlib axes, or makes them, and returns them."""

@@ -34,7 +34,8 @@ def parse_formula(text: str) -> ParsedFormula:
         raise tildes[1].error("A formula has only one ~.")
     if not sides[0].text:
         raise tildes[0].error("The response is missing. Name its column left of ~.")
-    return ParsedFormula(text, *_read_response(sides[0].unwrapped()), *_read_right_side(sides[1]))
+    response, failures = _read_response(sides[0].unwrapped())
+    return ParsedFormula(text, response, failures, *_read_right_side(sides[1]))
 
 
 def parse_terms(text: str, argument: str) -> str:

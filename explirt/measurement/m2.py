@@ -1,0 +1,233 @@
+"""Limited-information fit: M2 (Maydeu-Olivares and Joe, 2005) and, for ordinal items, C2 (Cai and Monroe, 2014).
+
+A model gives `moments.implied_moments`, `compare_moments` sets them against the responses, and `m2_test` does the
+algebra. Groups of persons can be pooled, in one call of `compare_moments`, or tested on their own moments, with a call
+each. In an incomplete design each moment is taken over the persons who saw its items, which needs responses to be
+missing completely at random.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, optimize, special, stats
+
+from explirt.errors import LimitError, ModelError
+from explirt.measurement.moments import ImpliedMoments, MomentList
+
+MAX_ITEMS = 150
+_FEWEST_PERSONS = 10  # A pair that fewer persons saw is left out: its mean is far from normal.
+_RANK_CUTOFF = 1e-9
+_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class M2Test:
+    """A test of a model against the items' first- and second-order moments.
+
+    Attributes
+    ----------
+    statistic, df, pvalue
+        ``df`` is the number of moments less the rank of their Jacobian.
+    rmsea, rmsea_lower, rmsea_upper : float
+        The root mean square error of approximation, with its interval.
+    srmsr : float
+        The root mean square of observed less implied correlations.
+    cfi, tli : float
+        Fit relative to independent items.
+    n_moments : int
+    """
+
+    statistic: float
+    df: int
+    pvalue: float
+    rmsea: float
+    rmsea_lower: float
+    rmsea_upper: float
+    srmsr: float
+    cfi: float
+    tli: float
+    n_moments: int
+
+    def summary_frame(self) -> pd.DataFrame:
+        """Return the figures as a frame of one row."""
+        return pd.DataFrame([asdict(self)])
+
+
+@dataclass(frozen=True)
+class Group:
+    """Persons who share one latent distribution.
+
+    Attributes
+    ----------
+    responses : ndarray of int, shape (persons, items)
+        Scores from 0, with -1 where there is none.
+    implied : ImpliedMoments
+    counts : ndarray, shape (persons,), optional
+        How many persons each row stands for.
+    """
+
+    responses: np.ndarray
+    implied: ImpliedMoments
+    counts: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class MomentResiduals:
+    """Observed less implied moments, for the m moments and k pairs of items that enough persons saw.
+
+    Attributes
+    ----------
+    residual : ndarray, shape (m,)
+    covariance : ndarray, shape (m, m)
+        That of the observed moments, under the model.
+    jacobian : ndarray, shape (m, parameters)
+    observed_correlation, implied_correlation, pair_counts : ndarray, shape (k,)
+    n_persons : float
+    """
+
+    residual: np.ndarray
+    covariance: np.ndarray
+    jacobian: np.ndarray
+    observed_correlation: np.ndarray
+    implied_correlation: np.ndarray
+    pair_counts: np.ndarray
+    n_persons: float
+
+
+def require_size(n_items: int) -> None:
+    """Refuse a test whose moments' covariance matrix would not fit in memory. Call this before computing it."""
+    if n_items > MAX_ITEMS:
+        raise LimitError(f"M2 takes at most {MAX_ITEMS} items, and there are {n_items}. Fit a part of the test.")
+
+
+def compare_moments(n_categories: Sequence[int] | np.ndarray, groups: Iterable[Group]) -> MomentResiduals:
+    """Pool groups, which may be made one at a time, and set their observed moments against the implied ones."""
+    moments = MomentList(n_categories)
+    first, second, items = moments.first, moments.second, np.arange(len(moments.n_categories))
+    residual, covariance, jacobian, observed, implied, n_persons = (np.zeros(()),) * 6
+    for group in groups:
+        counts = np.ones(len(group.responses)) if group.counts is None else group.counts
+        totals, pair_sums = _observed_sums(moments, group.responses, counts)
+        seen, mean = pair_sums[0], group.implied.mean
+        residual = residual + totals - seen[first, second] * mean
+        covariance = covariance + _joint_counts(moments, group.responses, counts) * group.implied.covariance
+        jacobian = jacobian + seen[first, second, None] * group.implied.jacobian
+        squares = group.implied.covariance[items, items] + mean[items] ** 2
+        per_person = np.broadcast_arrays(1.0, mean[items, None], squares[:, None], mean[moments.position])
+        observed, implied = observed + pair_sums, implied + seen * np.array(per_person)
+        n_persons = n_persons + counts.sum()
+    n = observed[0][first, second]
+    kept = np.flatnonzero(np.where(first == second, n > 0, n >= _FEWEST_PERSONS))
+    pairs = np.triu(observed[0] >= _FEWEST_PERSONS, 1)
+    if len(kept) < len(n):
+        residual, covariance, jacobian, n = residual[kept], covariance[np.ix_(kept, kept)], jacobian[kept], n[kept]
+    covariance /= n
+    covariance /= n[:, None]
+    correlations = _correlations(observed)[pairs], _correlations(implied)[pairs]
+    return MomentResiduals(
+        residual / n, covariance, jacobian / n[:, None], *correlations, observed[0][pairs], float(n_persons)
+    )
+
+
+def _observed_sums(moments: MomentList, responses: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each moment's total and, over those who saw items j and k, the sums of 1, y_j, y_j^2 and y_j y_k."""
+    n_items, shares = responses.shape[1], np.flatnonzero(moments.category)
+    totals, sums = np.zeros(len(moments)), np.zeros((4, n_items, n_items))
+    for start in range(0, len(responses), _CHUNK):
+        block, weight = responses[start : start + _CHUNK], counts[start : start + _CHUNK]
+        seen, score = (block >= 0).astype(float), np.maximum(block, 0).astype(float)
+        weighted = score.T * weight
+        sums += [(seen.T * weight) @ seen, weighted @ seen, (weighted * score.T) @ seen, weighted @ score]
+        totals[shares] += weight @ (block[:, moments.first[shares]] == moments.category[shares])
+    totals[moments.position] = sums[3]
+    totals[:n_items] = np.diag(sums[1])
+    return totals, sums
+
+
+def _joint_counts(moments: MomentList, responses: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Count the persons who saw the items of both of two moments."""
+    seen = np.ascontiguousarray(responses >= 0)
+    if seen.all():
+        return np.asarray(counts.sum())
+    _, example, booklet = np.unique(seen.view(f"V{seen.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    roots, joint = np.sqrt(np.bincount(booklet, counts)), np.zeros((len(moments), len(moments)))
+    for start in range(0, len(example), _CHUNK):
+        block = seen[example[start : start + _CHUNK]]
+        covered = (block[:, moments.first] & block[:, moments.second]) * roots[start : start + _CHUNK, None]
+        joint += covered.T @ covered
+    return joint
+
+
+def _correlations(sums: np.ndarray) -> np.ndarray:
+    """Turn the sums of `_observed_sums` into correlations, which are NaN where an item does not vary."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        _, mean, square, product = sums / sums[0]
+        variance = np.where(square - mean**2 > 1e-10, square - mean**2, np.nan)
+        return np.asarray((product - mean * mean.T) / np.sqrt(variance * variance.T))
+
+
+def m2_test(parts: Sequence[MomentResiduals], alpha: float = 0.1) -> M2Test:
+    """Test the residual moments of independent sets of persons, whose Jacobians have the same columns.
+
+    With V = RR' the statistic is the residual sum of squares of R^-1 e on R^-1 D.
+
+    Parameters
+    ----------
+    parts : sequence of MomentResiduals
+    alpha : float
+        One minus the level of the RMSEA's interval.
+    """
+    if not 0 < alpha < 1:
+        raise ModelError(f"alpha={alpha!r} must lie between 0 and 1.")
+    whitened = np.vstack([_whiten(part) for part in parts])
+    residual, basis = whitened[:, 0], _column_basis(whitened[:, 1:])
+    statistic, df = float(np.sum((residual - basis @ (basis.T @ residual)) ** 2)), len(residual) - basis.shape[1]
+    if df < 1:
+        raise ModelError(
+            f"M2 has no degrees of freedom: the model can reproduce all {len(residual)} moments of single items and "
+            "pairs. It needs more items or fewer parameters."
+        )
+    excess = [max(statistic - df, 0), *(_noncentrality(statistic, df, tail) for tail in (1 - alpha / 2, alpha / 2))]
+    rmsea, lower, upper = np.sqrt(np.array(excess) / (sum(part.n_persons for part in parts) * df)).tolist()
+    pvalue = float(stats.chi2.sf(statistic, df))
+    return M2Test(statistic, df, pvalue, rmsea, lower, upper, *_pair_indices(parts, statistic, df), len(residual))
+
+
+def _whiten(part: MomentResiduals) -> np.ndarray:
+    """Return R^-1 [e, D], without the moments that the others determine, as when a probability is 0 or 1."""
+    variance = np.diag(part.covariance)
+    scale = np.divide(1, np.sqrt(np.abs(variance)), out=np.zeros(len(variance)), where=variance > 1e-9 * variance.max())
+    correlation = part.covariance * scale
+    correlation *= scale[:, None]
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(correlation.T, tol=1e-9, lower=True, overwrite_a=True)
+    columns = (np.column_stack([part.residual, part.jacobian]) * scale[:, None])[pivots[:rank] - 1]
+    return np.asarray(linalg.solve_triangular(factor[:rank, :rank], columns, lower=True, check_finite=False))
+
+
+def _column_basis(matrix: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(matrix, axis=0)
+    used = lengths > 1e-12 * lengths.max(initial=0)
+    vectors, values, _ = np.linalg.svd(matrix[:, used] / lengths[used], full_matrices=False)
+    return np.asarray(vectors[:, values > _RANK_CUTOFF * values.max(initial=0)])
+
+
+def _noncentrality(statistic: float, df: int, below: float) -> float:
+    """Find the noncentrality at which the statistic is the given quantile."""
+    if special.chdtr(df, statistic) <= below:
+        return 0.0
+    highest = (np.sqrt(statistic) + 10) ** 2
+    return float(optimize.brentq(lambda shift: stats.ncx2.cdf(statistic, df, shift) - below, 0, highest, xtol=1e-8))
+
+
+def _pair_indices(parts: Sequence[MomentResiduals], statistic: float, df: int) -> tuple[float, float, float]:
+    """Return SRMSR, CFI and TLI. For independent items M2 is the sum of n r^2 over the pairs."""
+    pairs = np.hstack([[part.observed_correlation, part.implied_correlation, part.pair_counts] for part in parts])
+    observed, implied, counts = pairs[:, np.isfinite(pairs).all(axis=0)]
+    if not len(counts):
+        return np.nan, np.nan, np.nan
+    null, null_df = float(counts @ observed**2), len(counts)
+    cfi = 1 - (statistic - df) / max(null - null_df, statistic - df) if statistic > df else 1.0
+    tli = (null / null_df - statistic / df) / (null / null_df - 1) if null > null_df else np.nan
+    return float(np.sqrt(np.mean((observed - implied) ** 2))), cfi, tli

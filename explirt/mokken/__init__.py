@@ -1,0 +1,5 @@
+"""Mokken scale analysis."""
+
+from explirt.mokken.scale import Mokken
+
+__all__ = ["Mokken"]

@@ -1,0 +1,58 @@
+"""Plots for Mokken scale analysis."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from explirt.plots.axes import get_axes, literal
+
+
+def plot_steps(curves: pd.DataFrame, item: Hashable, ax: Any = None) -> Any:
+    """Draw the share that passes each step of an item against the rest score."""
+    ax = _draw_curves(curves, "{} or higher", ax)
+    ax.set(title=literal(item), ylabel="Share of the group", ylim=(-0.02, 1.02))
+    return ax
+
+
+def plot_pair(curves: pd.DataFrame, categories: pd.Index, ax: Any = None) -> Any:
+    """Draw two items' mean scores against the rest score."""
+    ax, top = _draw_curves(curves, "{}", ax), len(categories) - 1
+    ticks = np.arange(0, top + 1, 1 + top // 11)
+    if top > 1:
+        ax.set_yticks(ticks, map(literal, categories[ticks]))
+    ax.set(ylabel="Mean score" if top > 1 else f"Share scoring {literal(categories[1])}", ylim=(-top / 50, 1.02 * top))
+    return ax
+
+
+def _draw_curves(curves: pd.DataFrame, label: str, ax: Any) -> Any:
+    ax = get_axes(ax)
+    for name, curve in curves.groupby("curve", sort=False):
+        x = np.arange(len(curve))
+        (line,) = ax.plot(x, curve["estimate"], marker="o", markersize=4, label=literal(label.format(name)))
+        ax.fill_between(x, curve["lower"], curve["upper"], color=line.get_color(), alpha=0.18, linewidth=0)
+    groups = curves[["rest_low", "rest_high"]].drop_duplicates().to_numpy()
+    ticks = np.arange(0, len(groups), 1 + len(groups) // 13)
+    ranges = [f"{low}\N{EN DASH}{high}" if high > low else str(low) for low, high in groups[ticks]]
+    ax.set_xticks(ticks, ranges, rotation=45 if len(ticks) > 7 else 0)
+    ax.set_xlabel("Rest score")
+    ax.legend(frameon=False)
+    return ax
+
+
+def plot_selection(table: pd.DataFrame | pd.Series, ax: Any = None) -> Any:
+    """Draw each item's scale number at each lower bound; an unscalable item's cell is blank."""
+    table = pd.DataFrame(table)
+    ax = get_axes(ax, (max(4.5, 2 + 0.45 * table.shape[1]), 1.2 + 0.2 * len(table)))
+    # Items that stay together become neighbours.
+    table = table.iloc[np.lexsort(table.where(table > 0, np.inf).to_numpy().T[::-1])]
+    numbers = table.to_numpy()
+    colours = np.ma.masked_where(numbers == 0, (numbers - 1) % 12)
+    ax.pcolormesh(colours, cmap="Set3", vmin=-0.5, vmax=11.5, edgecolors="white", linewidth=0.5)
+    for row, column in np.argwhere(numbers > 0):
+        ax.text(column + 0.5, row + 0.5, str(numbers[row, column]), ha="center", va="center_baseline", fontsize=8)
+    ax.set_xticks(np.arange(table.shape[1]) + 0.5, map(literal, table.columns), fontsize=8)
+    ax.set_yticks(np.arange(len(table)) + 0.5, map(literal, table.index), fontsize=8)
+    ax.set(xlabel="Lower bound", ylim=(len(table), 0))
+    return ax

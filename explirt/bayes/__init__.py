@@ -1,0 +1,1 @@
+"""Sampling, its diagnostics, predictive checks and cross-validation, for any model."""

@@ -1,0 +1,135 @@
+"""Maximum likelihood: EM from several starts, Newton's method from the best, and a check of the constraints."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from explirt.dcm.chart import Chart
+from explirt.dcm.em import Point, make_point, run_em, starting_point
+from explirt.dcm.isotonic import isotonic
+from explirt.dcm.patterns import Patterns
+from explirt.dcm.structure import Structure
+from explirt.numerics.jobs import spawn_seeds
+from explirt.numerics.newton import maximize
+from explirt.numerics.progress import progress_bar
+from explirt.numerics.threads import Threads
+
+_STARTS_AT_ONCE, _MOST_STARTS = 8, 32
+_SAME_MAXIMUM = 0.3  # Starts stop short, so those this close in log-likelihood count as one maximum.
+_STEPS_A_ROUND = 12
+_RELEASE_GAIN = 1e-7  # A constraint is let go if that promises more log-likelihood than this.
+_WORTH_THREADS = 50_000  # Patterns times groups; with fewer, the threads only wait for the interpreter.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Where the search ended; ``start_llfs`` has what each start reached before the best was refined."""
+
+    point: Point
+    llf: float
+    converged: bool
+    start_llfs: np.ndarray
+
+
+def estimate(
+    structure: Structure,
+    patterns: Patterns,
+    n_starts: int | None,
+    maxiter: int,
+    seed: Any,
+    threads: Threads,
+    progress: bool | None,
+) -> Estimate:
+    """Find the maximum. The first start is not random; without ``n_starts``, more are tried while they disagree."""
+
+    def explore(rng: np.random.Generator | None) -> tuple[float, Point]:
+        return run_em(structure, patterns, starting_point(structure, patterns, rng), 1e-2, min(maxiter, 40))
+
+    each = threads.map if len(patterns.counts) * structure.n_groups > _WORTH_THREADS else map
+    with progress_bar("Fitting", progress) as bar:
+        explored, seeds = [], [None, *spawn_seeds(seed, (n_starts or _MOST_STARTS) - 1)]
+        for first in range(0, len(seeds), _STARTS_AT_ONCE):
+            for start in each(explore, seeds[first : first + _STARTS_AT_ONCE]):
+                explored.append(start)
+                bar.update()
+            llfs = np.array([llf for llf, _ in explored])
+            if n_starts is None and times_reached(llfs) >= 3:
+                break
+        point, converged = _refine(structure, patterns, explored[int(np.nanargmax(llfs))][1], maxiter, bar)
+    point = _face_upwards(structure, point._replace(v=point.v / point.v.sum()))
+    return Estimate(point, patterns.expect(structure.cell, point.p, point.v).llf, converged, llfs)
+
+
+def times_reached(llfs: np.ndarray) -> int:
+    """Count the starts that ended at the best maximum."""
+    return int(np.sum(llfs > np.nanmax(llfs) - _SAME_MAXIMUM))
+
+
+def _refine(structure: Structure, patterns: Patterns, point: Point, maxiter: int, bar: Any) -> tuple[Point, bool]:
+    """Alternate EM, which finds the constraints that bind, with Newton's method, which converges under them."""
+    n = len(patterns.of_person)
+    while maxiter > 0:
+        point = run_em(structure, patterns, point, 1e-3, min(maxiter, 100))[1]
+        growing = patterns.expect(structure.cell, point.p, point.v).persons > n * point.v
+        chart = Chart(structure, patterns, point, growing | (n * point.v > 1e-3))
+        steps = min(maxiter, _STEPS_A_ROUND)
+        optimum = maximize(
+            chart.evaluate, chart.start, tolerance=1e-8, maxiter=steps, max_step=1.0, on_step=lambda _: bar.update()
+        )
+        point, maxiter = chart.point(optimum.x), maxiter - max(optimum.iterations, 1)
+        released = _release(structure, patterns, point)
+        if released is not None:
+            point = released
+        elif optimum.converged:
+            return point, True
+    return point, False
+
+
+def _release(structure: Structure, patterns: Patterns, point: Point) -> Point | None:
+    """Return a better point if a tie, a bound or an empty group holds the likelihood back.
+
+    The step follows the gradient, projected on the constraints, so it is zero only where the Kuhn-Tucker conditions hold.
+    """
+    (p, beta, v), n = point, len(patterns.of_person)
+    counts = patterns.expect(structure.cell, p, v)
+    slope = np.where(structure.additive, 0, counts.right / p - counts.wrong / (1 - p))
+    curvature = (counts.right + counts.wrong + 1e-6) / np.maximum(p * (1 - p), 0.01)
+    target = (
+        isotonic(p + slope / curvature, curvature, structure.edges, structure.owner)
+        if len(structure.edges)
+        else p + slope / curvature
+    )
+    cells = np.clip(target, 0, 1) - p
+    growth = counts.persons / v - n
+    groups = np.maximum(growth / n, 0) * np.maximum(v, 1 / n)
+    length = 1.0
+    while length * (slope @ cells + growth @ groups) > _RELEASE_GAIN:
+        sizes = v + length * groups
+        trial = make_point(structure, p + length * cells, beta, sizes / sizes.sum())
+        if patterns.expect(structure.cell, trial.p, trial.v).llf > counts.llf - n * np.log(v.sum()) + _RELEASE_GAIN / 4:
+            return trial
+        length /= 4
+    return None
+
+
+def _face_upwards(structure: Structure, point: Point) -> Point:
+    """Swap the labels of mastery and non-mastery where the model allows both and masters do worse."""
+    linked = {name for pair in structure.hierarchy for name in pair}
+    for k, name in enumerate(structure.attributes):
+        rows = np.flatnonzero(structure.q_matrix[name])
+        items = [structure.items[j] for j in rows]
+        if name in linked or any(i.monotone or (i.kind in ("dina", "dino") and i.held[1].sum() > 1) for i in items):
+            continue
+        masters, v = structure.profiles[:, k], structure.split(point.v)
+        mirror = np.empty(len(v), np.intp)
+        mirror[masters], mirror[~masters] = np.flatnonzero(~masters), np.flatnonzero(masters)
+        cells = structure.cell[rows][:, structure.group]
+        if (point.p[cells] - point.p[cells[:, mirror]]).sum(axis=0) @ (v * np.where(masters, 1, -1)) < 0:
+            source = np.arange(structure.n_cells)
+            source[cells] = cells[:, mirror]
+            logits = structure.design @ point.beta
+            mirrored = logits[np.cumsum(structure.additive)[source[structure.additive]] - 1]
+            beta = np.linalg.lstsq(structure.design, mirrored)[0]
+            point = Point(point.p[source], beta, np.bincount(structure.group, v[mirror]))
+    return point

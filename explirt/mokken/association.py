@@ -12,6 +12,7 @@ from explirt.inference.summary import Summary
 from explirt.mokken.groups import pair_groups
 from explirt.mokken.scores import Scores, ratio
 from explirt.numerics.progress import progress_bar
+from explirt.numerics.threads import Threads
 
 MAX_ITEMS = 300
 _FEWEST_ITEMS = 4
@@ -94,7 +95,7 @@ def check_association(scores: Scores, progress: bool | None) -> ConditionalAssoc
     if scores.n_items > MAX_ITEMS:
         raise LimitError(f"Conditional association is limited to {MAX_ITEMS} items. Check one scale at a time.")
     left, rounds, removed = np.arange(scores.n_items), [], []
-    with progress_bar("Conditional association", progress, unit="round") as bar:
+    with Threads(1), progress_bar("Conditional association", progress, unit="round") as bar:
         given_item = _evidence_given_items(scores)
         while True:
             rounds.append(_round(scores.select(left), given_item[np.ix_(left, left, left)].sum(axis=2).T))

@@ -22,7 +22,8 @@ def best_partitions(
     covariances: Covariances, starts: dict[float, Scales], critical_z: float, seed: Any
 ) -> dict[float, Scales]:
     """Find the best partition at each bound: exactly where few items can reach it, else by a genetic search."""
-    bounds, best = sorted(starts), {}
+    bounds = sorted(starts)
+    best: dict[float, Scales] = {}
     # An item is significant if its summed covariance exceeds this times the root of the others' summed variance.
     z_factor = critical_z * np.sqrt(covariances.variances / (covariances.n_persons - 1))
     for position, bound in enumerate(bounds):

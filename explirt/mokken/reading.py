@@ -9,6 +9,7 @@ from explirt.data.frames import as_pandas, code_labels, get_column
 from explirt.data.responses import ItemResponses, read_responses
 from explirt.errors import DataError, DataWarning, LimitError, listing, require_choice, warn
 from explirt.mokken.scores import Scores, locate, ratio
+from explirt.numerics.threads import Threads
 
 MAX_SCORE = 100
 MAX_STEPS = 4000
@@ -105,7 +106,8 @@ def reversed_items(scores: Scores) -> pd.Index:
     """
     covariances = scores.covariances
     deviations = np.sqrt(covariances.variances)
-    component = np.linalg.eigh(covariances.observed / np.outer(deviations, deviations))[1][:, -1]
+    with Threads(1):
+        component = np.linalg.eigh(covariances.observed / np.outer(deviations, deviations))[1][:, -1]
     votes = np.sign(component).sum() or component[scores.rank.argmin()]
     majority = component * votes > 0
     spread = np.sqrt(covariances.variances * covariances.variances[majority].sum() / (scores.n_persons - 1))

@@ -23,9 +23,12 @@ def summarize(scale: "Mokken", scores: Scores, lower_bound: float, min_size: int
     h, errors = scale.scalability(), scale.guttman_errors()
     steps: dict[str, Callable[[], _Finding]] = {
         "Item selection": lambda: _selection(scores, lower_bound),
-        "Monotonicity": lambda: _by_crit(scale.monotonicity(min_size=min_size), "monotonicity"),
+        "Monotonicity": lambda: _by_crit(scale.monotonicity(min_size=min_size), "monotone"),
         "Local independence": lambda: _association(scale),
-        "Non-intersection": lambda: _by_crit(scale.non_intersection("restscore", min_size=min_size), "intersection"),
+        "Non-intersection by P matrices": lambda: _by_crit(scale.non_intersection("pmatrix"), "pmatrix"),
+        "Non-intersection by rest scores": lambda: _by_crit(
+            scale.non_intersection("restscore", min_size=min_size), "restscore"
+        ),
         "Invariant item ordering": lambda: _ordering(scale, min_size),
     }
     table, notes = h.items[["H", "se"]], []
@@ -40,9 +43,12 @@ def summarize(scale: "Mokken", scores: Scores, lower_bound: float, min_size: int
     low = f"H is below {lower_bound:g} for {_all(weak)}." if len(weak) else f"Every item's H reaches {lower_bound:g}."
     notes.insert(0, f"Scalability: {_grade(h.total, 'the items form no scale', 'the scale is')}. {low}")
     if len(against := reversed_items(scores)):
-        notes.insert(1, f"Keying: {_all(against)} run against the other items and may be reverse-keyed.")
+        notes.insert(1, f"Keying: check {_all(against)}, which the other items suggest may be reverse-keyed.")
     notes.append(f"Persons: {errors['outlier'].sum()} have more than {errors.attrs['fence']:g} Guttman errors.")
-    notes.append("The columns monotonicity and intersection hold crit: harmless below 40, serious above 80.")
+    notes.append(
+        "The columns monotone, pmatrix and restscore hold crit, which is harmless below 40 and serious above 80; flags "
+        "counts signs of local dependence, and ordering the items with which an item changes places."
+    )
     facts: dict[str, Any] = {"Persons": scores.n_persons, "Items": scores.n_items, "H": h.total, "SE of H": h.total_se}
     facts |= {f"Reliability, {name}": value for name, value in scale.reliability().items()}
     facts["Incomplete persons left out"] = scale.n_dropped
@@ -89,9 +95,11 @@ def _by_crit(check: Check, column: str) -> _Finding:
 def _association(scale: "Mokken") -> _Finding:
     result = scale.conditional_association()
     text = f"conditional association removes {_all(result.removed)}." if result.removed else "no item is flagged."
+    if result.removed:
+        text += " Its flags are relative, so a long scale loses items even when the model holds."
     if not result.passed:
         text = "fails, since no set of four or more items is free of flags."
-    return {"dependence": result.summary_frame()["flags"]}, text
+    return {"flags": result.summary_frame()["flags"]}, text
 
 
 def _ordering(scale: "Mokken", min_size: int | None) -> _Finding:
@@ -101,4 +109,4 @@ def _ordering(scale: "Mokken", min_size: int | None) -> _Finding:
         raise DataError("No pair of items has two rest-score groups. Lower min_size.")
     text = f"holds only without {_all(result.removed)}" if result.removed else "no item fails"
     accuracy = _grade(result.ht, "too low to order the items", "so the ordering is")
-    return {"order conflicts": table["conflicts"]}, f"{text}. HT is {result.ht:.2f}, {accuracy}."
+    return {"ordering": table["conflicts"]}, f"{text}. HT is {result.ht:.2f}, {accuracy}."

@@ -130,7 +130,8 @@ class Mokken:
         """
         if isinstance(items, pd.DataFrame):
             raise DataError("This table has several lower bounds. Choose one column, as in table[0.3].")
-        if isinstance(items, pd.Series) and items.dtype.kind in "bi" and items.index.isin(self.items).all():
+        by_item = isinstance(items, pd.Series) and (items.index.name == self.items.name or items.dtype.kind == "b")
+        if by_item and items.dtype.kind in "bi":
             chosen = items == (1 if number is None else number)
             if not chosen.any():
                 raise DataError(f"No item is in scale {number or 1}. Lower the bound, or choose another number.")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from explirt.errors import DataError, listing
+from explirt.numerics.threads import Threads
 
 # A difference that equals its threshold must not be decided by rounding.
 MARGIN = 1e-12
@@ -75,9 +76,10 @@ class Scores:
     def joint(self) -> np.ndarray:
         """How many persons pass both of two steps; shape (J m, J m)."""
         counts = np.zeros((self.n_items * self.n_steps,) * 2)
-        for start in range(0, self.n_persons, _CHUNK):
-            passed = self.passes(slice(start, start + _CHUNK)).astype(np.float32)
-            counts += passed @ passed.T
+        with Threads(1):  # BLAS's own threads cost more than they save on products of this size.
+            for start in range(0, self.n_persons, _CHUNK):
+                passed = self.passes(slice(start, start + _CHUNK)).astype(np.float32)
+                counts += passed @ passed.T
         return counts
 
     @cached_property

@@ -24,6 +24,7 @@ def plot_tree(tree: ItemTree, ax: Any = None) -> Any:
     ax = get_axes(ax, (max(4.5, 1.15 * len(tree.categories)), 1.6 + 0.7 * len(tree.nodes)))
     _draw(ax, tree.root, 0, count())
     ax.margins(0.15, 0.12)
+    ax.autoscale_view()
     ax.set_axis_off()
     return ax
 

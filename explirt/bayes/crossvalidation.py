@@ -90,7 +90,7 @@ def waic(log_likelihood: Iterable[np.ndarray], rows: pd.Series) -> PredictiveDen
 
 
 def compare_densities(densities: Mapping[str, PredictiveDensity]) -> pd.DataFrame:
-    """Tabulate LOO results, with each one's difference from the best and the standard error of that paired difference."""
+    """Tabulate LOO results, with each one's difference from the best and that paired difference's SE."""
     best = max(densities.values(), key=lambda density: density.elpd)
     rows: dict[str, Any] = {}
     for name, density in densities.items():

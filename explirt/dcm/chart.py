@@ -15,6 +15,9 @@ from explirt.dcm.patterns import Patterns
 from explirt.dcm.structure import Structure
 from explirt.numerics.newton import Evaluation
 
+# Less curvature than this is none, as for an empty cell or for a logit on its way to infinity.
+_DAMPING = 1e-6
+
 
 def tied_cells(structure: Structure, p: np.ndarray, tolerance: float) -> np.ndarray:
     """Number the pools of cells that monotonicity ties together; additive cells get -1."""
@@ -99,7 +102,7 @@ class Chart:
         mixed = (jacobian.T @ full[:k, k:]) * (2 * roots)
         items = jacobian.T @ full[:k, :k] @ jacobian - bend
         groups = 4 * np.outer(roots, roots) * full[k:, k:] - np.diag(2 * by_group)
-        return Evaluation(value, gradient, np.block([[items, mixed], [mixed.T, groups]]))
+        return Evaluation(value, gradient, np.block([[items, mixed], [mixed.T, groups]]) + _DAMPING * np.eye(len(x)))
 
     def _cell_derivatives(self, x: np.ndarray, p: np.ndarray, by_cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the cells' Jacobian, and the sum of their Hessians weighted by the gradient ``by_cell``."""

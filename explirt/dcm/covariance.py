@@ -12,6 +12,7 @@ from explirt.dcm.patterns import Patterns
 from explirt.dcm.structure import Structure
 
 _NOBODY = 1e-4  # An expected count below this is 0.
+_EXTREME = 1e-5  # An additive item's probability this close to 0 or 1 has an infinite logit.
 _TIE = 1e-6
 _FLAT = 1e-7
 
@@ -58,7 +59,7 @@ def measure_uncertainty(structure: Structure, patterns: Patterns, point: Point, 
     live, pool, answers = counts.persons > _NOBODY, tied_cells(structure, point.p, _TIE), counts.right + counts.wrong
     pooled = np.where(pool >= 0, np.bincount(pool + 1, answers)[pool + 1], answers)
     extreme = np.minimum(point.p, 1 - point.p)
-    at_bound = np.where(structure.additive, extreme < 1e-7, (pooled * extreme < _NOBODY) & (pooled > 10 * _NOBODY))
+    at_bound = np.where(structure.additive, extreme < _EXTREME, (pooled * extreme < _NOBODY) & (pooled > 10 * _NOBODY))
     by_pool = (pool[:, None] == np.unique(pool[(pool >= 0) & ~at_bound])) * 1.0
     by_coefficient, bend = _coefficient_directions(
         structure, point, counts.right * (1 - point.p) - counts.wrong * point.p
@@ -85,7 +86,7 @@ def _coefficient_directions(structure: Structure, point: Point, by_logit: np.nda
     """Return how the free coefficients move the cells, and the curvature that the logit adds to the Hessian."""
     additive, p = structure.additive, point.p[structure.additive]
     design = structure.design[:, ~(structure.positive & (point.beta < _TIE))]
-    finite = np.minimum(p, 1 - p) >= 1e-7
+    finite = np.minimum(p, 1 - p) >= _EXTREME
     if not finite.all():  # Combinations that move only cells at 0 or 1 are infinite, and stay there.
         design = design @ linalg.orth(design[finite].T)
     moves = np.zeros((structure.n_cells, design.shape[1]))

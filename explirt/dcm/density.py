@@ -1,7 +1,7 @@
 """The posterior in the sampler's coordinates.
 
-There is a *value* for each cell's logit (for an additive item, each coefficient) and for each group's size. A value with
-a bound is that bound, which is 0 or the highest cell below it, plus ``unit * softplus(u / unit)``. Unlike ``exp``,
+There is a *value* for each cell's logit (for an additive item, each coefficient) and for each group's size. A value
+with a bound is that bound, which is 0 or the highest cell below it, plus ``unit * softplus(u / unit)``. Unlike ``exp``,
 softplus is linear away from the bound, so the straight ridges of the likelihood stay straight.
 
 The sizes have independent gamma priors and are not tied to a sum of 1. The likelihood is homogeneous in them, so their
@@ -35,7 +35,7 @@ class Density:
         self.to_logits = linalg.block_diag(*(i.design if i.additive else np.eye(len(i.terms)) for i in items))
         to_priors = linalg.block_diag(*map(_prior_scale, items))
         groups = structure.n_params + np.arange(structure.n_groups)
-        links = [np.argwhere(to_priors), np.c_[groups, groups], np.argwhere(self.to_logits) + [len(self.units), 0]]
+        links = [np.argwhere(to_priors), np.c_[groups, groups], np.argwhere(self.to_logits) + np.r_[len(self.units), 0]]
         signs = np.concatenate([to_priors[to_priors != 0], np.ones(len(links[1]) + len(links[2]))])
         sizes = np.column_stack(np.broadcast_arrays(kernels.GAMMA, concentration * structure.group_sizes, n))
         model = self.units, self.edges, np.ascontiguousarray(np.vstack(links)), signs, np.vstack([priors, sizes])

@@ -47,9 +47,7 @@ def em_step(structure: Structure, patterns: Patterns, point: Point) -> tuple[flo
     """Return the log-likelihood at a point, and the next point."""
     counts = patterns.expect(structure.cell, point.p, point.v)
     answers = counts.right + counts.wrong + 1e-200
-    p = counts.right / answers
-    if len(structure.edges):
-        p = isotonic(p, answers + 1e-9, structure.edges, structure.owner)
+    p = isotonic(counts.right / answers, answers + 1e-9, structure.edges, structure.owner)
     beta = _logistic_step(structure, point, counts) if len(point.beta) else point.beta
     return counts.llf, make_point(structure, p, beta, counts.persons / len(patterns.of_person))
 

@@ -89,18 +89,13 @@ def _refine(structure: Structure, patterns: Patterns, point: Point, maxiter: int
 def _release(structure: Structure, patterns: Patterns, point: Point) -> Point | None:
     """Return a better point if a tie, a bound or an empty group holds the likelihood back.
 
-    The step follows the gradient, projected on the constraints, so it is zero only where the Kuhn-Tucker conditions hold.
+    The step follows the gradient, projected on the constraints, so it is zero only at a Kuhn-Tucker point.
     """
     (p, beta, v), n = point, len(patterns.of_person)
     counts = patterns.expect(structure.cell, p, v)
     slope = np.where(structure.additive, 0, counts.right / p - counts.wrong / (1 - p))
     curvature = (counts.right + counts.wrong + 1e-6) / np.maximum(p * (1 - p), 0.01)
-    target = (
-        isotonic(p + slope / curvature, curvature, structure.edges, structure.owner)
-        if len(structure.edges)
-        else p + slope / curvature
-    )
-    cells = np.clip(target, 0, 1) - p
+    cells = np.clip(isotonic(p + slope / curvature, curvature, structure.edges, structure.owner), 0, 1) - p
     growth = counts.persons / v - n
     groups = np.maximum(growth / n, 0) * np.maximum(v, 1 / n)
     length = 1.0

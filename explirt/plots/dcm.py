@@ -81,7 +81,7 @@ def plot_item_probabilities(table: pd.DataFrame, sizes: np.ndarray, items: Any =
 
 
 def plot_score_check(counts: pd.DataFrame, statistic: float, pvalue: float, ax: Any = None) -> Any:
-    """Draw the ``observed`` persons at each raw score over the ``expected`` and the band from ``lower`` to ``upper``."""
+    """Draw the ``observed`` persons at each raw score over the ``expected`` and a band, ``lower`` to ``upper``."""
     ax = get_axes(ax)
     ax.fill_between(
         counts.index, counts["lower"], counts["upper"], alpha=0.25, linewidth=0, label="95% of replications"

@@ -124,6 +124,8 @@ def numeric_values(column: pd.Series, role: str) -> np.ndarray:
             raise TypeError
         values = column.astype(object if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype)
         values = values.to_numpy(dtype=float, na_value=np.nan)
+        if column.dtype.kind in "mM":  # NaT would be read as the lowest integer.
+            values = np.where(column.isna(), np.nan, values)
     except (TypeError, ValueError):
         raise DataError(
             f"Column {column.name!r}, used as {role}, must hold numbers. Convert it with pd.to_numeric."

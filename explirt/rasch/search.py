@@ -1,0 +1,189 @@
+"""The stepwise search by BIC for DIF and dependence terms."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from explirt.errors import DataError, ExplirtWarning, LimitError, ModelError, listing, warn
+from explirt.numerics.threads import Threads
+from explirt.rasch import kernels
+from explirt.rasch.fitted import Fitted
+from explirt.rasch.likelihood import Estimate, Likelihood, estimate, invert
+from explirt.rasch.tally import Tally
+from explirt.rasch.term_tests import toggled, two_or_more_groups, with_covariate
+from explirt.rasch.terms import Terms
+from explirt.rasch.trellis import Pair
+
+# A term's likelihood ratio is near its score statistic, and about twice it when a cell is empty. A term is fitted
+# unless it loses even with this multiple of its score statistic, or with a margin on the multiple last seen.
+_UNSEEN_RATIO, _MARGIN, _SLACK = 2.5, 1.3, 1.0
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Search:
+    """The outcome of a stepwise search.
+
+    Attributes
+    ----------
+    path : DataFrame
+        A row for the start and for each term added: its ``kind``, ``item`` and ``other`` (the covariate or the second
+        item), Kelderman's ``statistic`` and ``df``, and the model's ``llf``, ``df_modelwc`` and ``bic``.
+    table : DataFrame
+        For each item, whether it has DIF by each covariate, and the items that it depends on.
+    after_dif, final : ConditionalRaschResults
+        The fits at the end of each stage.
+    """
+
+    path: pd.DataFrame
+    table: pd.DataFrame
+    after_dif: Any
+    final: Any
+
+    def __repr__(self) -> str:
+        return f"{self.path.round(2).to_string()}\n\n{self.table.to_string()}"
+
+
+def term_table(terms: Terms) -> pd.DataFrame:
+    """Show each item's DIF and dependence terms."""
+    items = terms.thresholds.items
+    columns: dict[str, list[Any]] = {
+        f"dif[{labels.name}]": [(item, covariate) in terms.dif for item in range(len(items))]
+        for covariate, labels in enumerate(terms.covariates)
+    }
+    partners = [sorted(sum(pair) - item for pair in terms.dependence if item in pair) for item in range(len(items))]
+    return pd.DataFrame(columns | {"dependence": [", ".join(map(str, items[at])) for at in partners]}, items)
+
+
+def _residuals(current: Likelihood, x: np.ndarray, kind: str) -> Callable[[Pair], np.ndarray]:
+    """Return a function for the gradient of any term that is not in the model: observed minus expected counts."""
+    tally, thresholds = current.tally, current.terms.thresholds
+    moments = current.moments(x, kernels.COVARIANCES, with_means=True)
+    size = len(thresholds.item)
+    means = moments.means[:, :size]
+    counts = tally.strata.count[:, None] * means
+    own = [slice(first, first + top) for first, top in zip(thresholds.first, thresholds.maxima, strict=True)]
+    if kind == "dependence":
+        together = moments.information[:size, :size] + counts.T @ means
+        return lambda pair: (tally.pair_counts(pair)[1:, 1:] - together[own[pair[0]], own[pair[1]]]).ravel()
+    by_group = tally.counts[:, thresholds.item, thresholds.score]
+    np.subtract.at(by_group, tally.strata.group[tally.strata.stratum], counts)
+    by_level = [np.zeros((len(labels), size)) for labels in current.terms.covariates]
+    for totals, level in zip(by_level, tally.levels.T, strict=True):
+        np.add.at(totals, level, by_group)
+    return lambda pair: by_level[pair[1]][1:, own[pair[0]]].ravel()
+
+
+class _Stage:
+    """Adds terms of one kind, each time the one that lowers BIC most.
+
+    Fitting every candidate at every step is slow, so score statistics rule out those that are far behind. Their
+    gradients are always current, and cost one pass for all. Their covariances change little and are kept, but the
+    stage ends only when fresh ones find no term either.
+    """
+
+    def __init__(self, kind: str, pairs: Sequence[Pair], penalty: float, screen: bool) -> None:
+        self.kind, self.pairs, self.penalty, self.screen = kind, list(pairs), penalty, screen
+        self.covariances: dict[Pair, tuple[np.ndarray, int]] = {}
+        self.ratios: dict[Pair, float] = {}
+        self.too_large: list[Pair] = []
+
+    def steps(self, current: Likelihood, found: Estimate) -> Iterator[tuple[Pair, Likelihood, Estimate]]:
+        """Yield each term added, with the new model and its fit."""
+        self.pairs = [pair for pair in self.pairs if pair not in getattr(current.terms, self.kind)]
+        while self.pairs:
+            fresh = not self.covariances
+            if best := self._best(current, found):
+                yield best
+                pair, current, found = best
+                self.pairs.remove(pair)
+            elif fresh:
+                return
+            else:
+                self.covariances, self.ratios = {}, {}
+
+    def _extend(self, current: Likelihood, x: np.ndarray, pair: Pair) -> tuple[Likelihood, np.ndarray] | None:
+        try:
+            return toggled(current, x, self.kind, pair)
+        except LimitError:
+            if self.kind == "dif":
+                raise
+            self.pairs.remove(pair)
+            self.too_large.append(pair)
+            return None
+
+    def _score_statistics(self, current: Likelihood, found: Estimate) -> dict[Pair, float]:
+        missing = [pair for pair in self.pairs if pair not in self.covariances]
+        covariance = invert(found.information)[0] if missing else None
+        for pair in missing:
+            if extended := self._extend(current, found.x, pair):
+                likelihood, x = extended
+                information, new = likelihood(x).information, likelihood.terms.blocks[self.kind, pair]
+                cross = np.delete(information[new], new, axis=1)
+                inverse, flat = invert(information[new, new] - cross @ covariance @ cross.T)
+                self.covariances[pair] = inverse, len(inverse) - flat.shape[1]
+        gradient = _residuals(current, found.x, self.kind)
+        return {pair: float((u := gradient(pair)) @ self.covariances[pair][0] @ u) for pair in self.pairs}
+
+    def _best(self, current: Likelihood, found: Estimate) -> tuple[Pair, Likelihood, Estimate] | None:
+        scores = self._score_statistics(current, found) if self.screen else {}
+        hopes = dict.fromkeys(self.pairs, np.inf)
+        for pair, score in scores.items():
+            hopes[pair] = (
+                self.ratios.get(pair, _UNSEEN_RATIO) * score + _SLACK - self.penalty * self.covariances[pair][1]
+            )
+        best, lead = None, 0.0
+        for pair in sorted(hopes, key=lambda pair: -hopes[pair]):
+            if hopes[pair] <= lead:
+                break
+            if extended := self._extend(current, found.x, pair):
+                other = estimate(*extended)
+                statistic, df = 2 * (other.llf - found.llf), other.rank - found.rank
+                if pair in scores:
+                    self.ratios[pair] = _MARGIN * max(statistic / max(scores[pair], _SLACK), 1.0)
+                if df > 0 and (fall := statistic - self.penalty * df) > lead + 1e-6:
+                    best, lead = (pair, extended[0], other), fall
+        return best
+
+
+def _with_candidates(fitted: Fitted, columns: Sequence[Any]) -> tuple[Terms, list[np.ndarray], list[Pair]]:
+    terms, levels, pairs = fitted.terms, list(fitted.levels), []
+    for column in columns:
+        if not isinstance(column, str | int):
+            raise ModelError("dif= takes the name of a person column, or a list of names, as in dif='country'.")
+        if missing := fitted.answers.person_column(column, "dif=").isna().sum():
+            raise DataError(
+                f"{missing} persons have no value of {column!r}, and BIC compares fits of the same persons. Drop "
+                "them and fit again."
+            )
+        terms, covariate = with_covariate(terms, levels, *two_or_more_groups(fitted.answers, column, "dif="))
+        pairs += [(item, covariate) for item in range(len(fitted.answers.items))]
+    return terms, levels, list(dict.fromkeys(pairs))
+
+
+def search(
+    fitted: Fitted, columns: Sequence[Any], pairs: Sequence[Pair], screen: bool, threads: Threads, bar: Any
+) -> tuple[pd.DataFrame, Terms, Terms]:
+    """Add DIF terms for these columns and then dependence terms among these pairs; return the path and both models."""
+    terms, levels, cells = _with_candidates(fitted, columns)
+    current = Likelihood(terms, Tally(fitted.answers, levels), threads)
+    found, penalty = estimate(current, fitted.found.x), np.log(len(fitted.answers.matrix))
+    steps, models = [("start", "", "", found.llf, found.rank)], []
+    for stage in _Stage("dif", cells, penalty, screen), _Stage("dependence", pairs, penalty, screen):
+        for step in stage.steps(current, found):
+            pair, current, found = step
+            steps.append((stage.kind, *terms.label(stage.kind, pair), found.llf, found.rank))
+            bar.update()
+        models.append(current.terms)
+        if skipped := [terms.label(stage.kind, pair) for pair in stage.too_large]:
+            warn(
+                f"The pairs {listing(skipped)} were passed over, since their dependence component would be too large "
+                "to enumerate. Narrow the search with within=.",
+                ExplirtWarning,
+            )
+    path = pd.DataFrame(steps, columns=["kind", "item", "other", "llf", "df_modelwc"]).rename_axis("step")
+    path.insert(3, "statistic", 2 * path["llf"].diff())
+    path.insert(4, "df", path["df_modelwc"].diff().astype("Int64"))
+    return path.assign(bic=penalty * path["df_modelwc"] - 2 * path["llf"]), models[0], models[1]

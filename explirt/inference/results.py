@@ -1,5 +1,6 @@
 """The statsmodels model and results classes that every likelihood model builds on."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, ClassVar
@@ -153,18 +154,28 @@ class LikelihoodResults(base.LikelihoodModelResults):
 
     def _constraints(self, hypothesis: Any) -> Any:
         """Read constraints with patsy whatever statsmodels' formula engine is: patsy takes any parameter name."""
-        texts = hypothesis if isinstance(hypothesis, list | tuple) else [hypothesis]
-        if not isinstance(hypothesis, Mapping) and not all(isinstance(text, str) for text in texts):
-            return hypothesis
+        if isinstance(hypothesis, pd.DataFrame | pd.Series):
+            hypothesis = hypothesis.to_numpy()
         try:
             constraint = DesignInfo(self.model.param_names).linear_constraint(hypothesis)
         except (PatsyError, ValueError) as error:
             raise ModelError(f"{error}\nThe parameters are {listing(self.model.param_names, 12)}.") from None
         return constraint.coefs, constraint.constants
 
+    def _test(self, method: Any, hypothesis: Any, cov_p: Any, *options: Any) -> Any:
+        """Run a test of statsmodels' without the parameters that it leaves out, since 0 times NaN would spoil it."""
+        matrix, constants = self._constraints(hypothesis)
+        covariance = np.asarray(self.cov_params_default if cov_p is None else cov_p, float)
+        used, part = matrix.any(axis=0), copy.copy(self)
+        if (unknown := used & ~np.isfinite(np.diag(covariance))).any():
+            names = listing(np.array(self.model.param_names)[unknown])
+            raise ModelError(f"{names} have no standard error, so a Wald test does not apply. Use compare_lr_test.")
+        part.params = np.where(used, self.params, 0)
+        return method(part, (matrix, constants), np.where(np.outer(used, used), covariance, 0), *options)
+
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
         """Test linear constraints one at a time: a matrix, or text such as ``"situ[T.self] = mode[T.want]"``."""
-        test = super().t_test(self._constraints(r_matrix), cov_p, use_t)
+        test = self._test(base.LikelihoodModelResults.t_test, r_matrix, cov_p, use_t)
         test.df = 1
         return test
 
@@ -178,7 +189,7 @@ class LikelihoodResults(base.LikelihoodModelResults):
         scalar: bool = True,
     ) -> Any:
         """Test linear constraints jointly: a matrix, or text with commas between the constraints."""
-        test = super().wald_test(self._constraints(r_matrix), cov_p, invcov, use_f, df_constraints, scalar)
+        test = self._test(base.LikelihoodModelResults.wald_test, r_matrix, cov_p, invcov, use_f, df_constraints, scalar)
         test.df = int(test.df_num if test.distribution == "F" else test.df_denom)
         return test
 

@@ -70,7 +70,8 @@ def _as_frame(nodes: Any, categories: Any) -> pd.DataFrame:
         nodes = as_pandas(nodes, "nodes")
     if categories is None:
         return nodes
-    if not isinstance(nodes.index, pd.RangeIndex) or len(categories) != len(nodes):
+    listed = pd.api.types.is_list_like(categories, allow_sets=False)
+    if not (listed and isinstance(nodes.index, pd.RangeIndex) and len(categories) == len(nodes)):
         raise ModelError("categories labels the rows of a matrix that has no labels. Give one for each row.")
     return nodes.set_axis(list(categories))
 

@@ -161,7 +161,8 @@ class ItemTree:
         prepare : callable, optional
             Adds to a frame the columns that were derived from ``node`` after recoding, and returns it.
         **predict_options
-            Passed to ``results.predict``.
+            Passed to ``results.predict``. The nodes are independent only at given values of the random effects, so
+            the prediction must not average over those.
 
         Returns
         -------
@@ -236,13 +237,20 @@ class _MedianSplit(ItemTree):
         if lost := int((right >= 0).sum() - usable.sum()):
             warn(f"{lost} responses lack {self.time!r} or {self.within!r} and were left out.", DataWarning)
         medians = pd.Series(np.where(usable, times, np.nan)).groupby(groups).transform("median").to_numpy()
-        return np.where(usable, 2 * (times < medians) + right, -1)
+        fast = usable & (times < medians)
+        if not fast.any():
+            raise DataError(
+                f"No time in {self.time!r} is below the median of its {self.within!r}, so no response is fast. Check "
+                "that the times are present and vary within it."
+            )
+        return np.where(usable, 2 * fast + right, -1)
 
 
 def _positions(response: pd.Series, categories: list[Any]) -> np.ndarray:
-    codes, labels = code_labels(response)
+    # Unlike `code_labels` this does not sort, so a code such as "omitted" may stand among numbers.
+    codes, labels = pd.factorize(response)
     known = {label: position for position, label in enumerate(categories)}
-    if unknown := [label for label in labels if label not in known]:
+    if unknown := sorted((label for label in labels if label not in known), key=str):
         raise DataError(
             f"The response {response.name!r} has the values {listing(unknown)}, but the tree's categories are "
             f"{listing(categories)}. Give the tree the data's codes, or set these values to missing."
@@ -251,9 +259,18 @@ def _positions(response: pd.Series, categories: list[Any]) -> np.ndarray:
 
 
 def _ordered_labels(categories: int | Iterable[Hashable], fewest: int) -> list[Hashable]:
-    labels: list[Hashable] = list(categories if isinstance(categories, Iterable) else range(categories))
+    if isinstance(categories, int | np.integer):
+        categories = range(categories)
+    if not pd.api.types.is_list_like(categories, allow_sets=False):
+        raise ModelError(f"Give the number of categories, or list them from lowest to highest, not {categories!r}.")
+    labels = list(categories)
     if len(labels) < fewest or len(set(labels)) < len(labels):
         raise ModelError(f"This tree needs {fewest} or more different categories, not {listing(labels) or 'none'}.")
+    index = pd.Index(labels, tupleize_cols=False)
+    if index.dtype.kind in "iuf" and not (index.is_monotonic_increasing or index.is_monotonic_decreasing):
+        raise ModelError(
+            f"The categories {listing(labels)} are out of order. Sort them, or write the tree as a mapping of nodes."
+        )
     return labels
 
 

@@ -9,7 +9,7 @@ from scipy import special
 
 from explirt.errors import DataError, LimitError
 from explirt.inference.summary import Summary
-from explirt.mokken.groups import pair_groups
+from explirt.mokken.kernels import rest_score_moments
 from explirt.mokken.scores import Scores, ratio
 from explirt.numerics.progress import progress_bar
 from explirt.numerics.threads import Threads
@@ -88,12 +88,16 @@ class ConditionalAssociation:
         return Summary("Conditional association", facts, {"Items": self.summary_frame()}).as_text()
 
 
+def first_round(scores: Scores) -> AssociationRound:
+    """Compute the indices of all the items, removing none."""
+    _require_size(scores)
+    with Threads(1):
+        return _round(scores, _evidence_given_items(scores).sum(axis=2).T)
+
+
 def check_association(scores: Scores, progress: bool | None) -> ConditionalAssociation:
     """Remove the item with most flags, or of several the least scalable, until nothing is flagged."""
-    if scores.n_items < _FEWEST_ITEMS:
-        raise DataError(f"Conditional association needs at least {_FEWEST_ITEMS} items, not {scores.n_items}.")
-    if scores.n_items > MAX_ITEMS:
-        raise LimitError(f"Conditional association is limited to {MAX_ITEMS} items. Check one scale at a time.")
+    _require_size(scores)
     left, rounds, removed = np.arange(scores.n_items), [], []
     with Threads(1), progress_bar("Conditional association", progress, unit="round") as bar:
         given_item = _evidence_given_items(scores)
@@ -109,6 +113,15 @@ def check_association(scores: Scores, progress: bool | None) -> ConditionalAssoc
     return ConditionalAssociation(
         rounds, scores.items[removed].to_list(), scores.items[left].to_list(), not flags.any()
     )
+
+
+def _require_size(scores: Scores) -> None:
+    if scores.n_items < _FEWEST_ITEMS:
+        raise DataError(f"Conditional association needs at least {_FEWEST_ITEMS} items, not {scores.n_items}.")
+    if scores.n_persons < _FEWEST_PERSONS:
+        raise DataError(f"Conditional association needs at least {_FEWEST_PERSONS} persons, not {scores.n_persons}.")
+    if scores.n_items > MAX_ITEMS:
+        raise LimitError(f"Conditional association is limited to {MAX_ITEMS} items. Check one scale at a time.")
 
 
 def _evidence(n: Any, covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -134,13 +147,13 @@ def _evidence_given_items(scores: Scores) -> np.ndarray:
 
 
 def _evidence_given_rest(scores: Scores) -> np.ndarray:
-    y = np.arange(scores.n_steps + 1.0)
-    x, evidence = y[:, None], np.zeros((scores.n_items, scores.n_items))
-    for groups in pair_groups(scores, _FEWEST_PERSONS):
-        n, sum_x, sum_y = groups.sizes, groups.sums(x), groups.sums(y)
-        variances = (n * groups.sums(x**2) - sum_x**2) * (n * groups.sums(y**2) - sum_y**2)
-        by_group = _evidence(n, n * groups.sums(x * y) - sum_x * sum_y, variances)
-        evidence[groups.item] = np.bincount(groups.partner, by_group, scores.n_items)
+    evidence, n_totals = np.zeros((scores.n_items, scores.n_items)), int(scores.total.max()) + 1
+    for item, own in enumerate(scores.values[:-1]):
+        partners, (n, x, y, xx, yy, xy) = rest_score_moments(
+            own, scores.values[item + 1 :], scores.total, n_totals, _FEWEST_PERSONS
+        )
+        by_group = _evidence(n, n * xy - x * y, (n * xx - x**2) * (n * yy - y**2))
+        evidence[item, item + 1 :] = np.bincount(partners, by_group)
     return evidence + evidence.T
 
 

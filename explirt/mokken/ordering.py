@@ -11,6 +11,7 @@ from explirt.mokken.scores import MARGIN, Scores, ratio
 from explirt.mokken.violations import (
     CONFIDENCE,
     CRITICAL_Z,
+    MIN_VIOLATION,
     Check,
     Columns,
     gather,
@@ -44,9 +45,11 @@ class ItemOrdering(Check):
         return f"{super().__repr__()}\nRemoved: {self.removed}. HT of the others: {self.ht:.3f}."
 
 
-def check_ordering(scores: Scores, min_size: int, min_violation: float) -> ItemOrdering:
+def check_ordering(scores: Scores, min_size: int, min_violation: float | None = None) -> ItemOrdering:
     """Look for rest-score groups in which the harder of two items has the higher mean."""
     require_rest_score(scores)
+    if min_violation is None:
+        min_violation = MIN_VIOLATION * scores.n_steps
     means = scores.popularity.sum(axis=1) / scores.n_persons
     hardest_first = np.lexsort((scores.rank, means))
     comparisons, parts = np.zeros(scores.n_items), []

@@ -23,7 +23,9 @@ def read_scores(
     frame = as_pandas(data)
     if items is not None:
         codes, labels = code_labels(get_column(frame, item, "item="))
-        frame = frame[np.isin(codes, locate(labels, items))]
+        chosen = locate(labels, items)
+        require_two_items(labels[chosen])
+        frame = frame[np.isin(codes, chosen)]
     responses = read_responses(frame, person, item, response)
     require_two_items(responses.items)
     complete, n_incomplete = _complete_persons(responses, missing)
@@ -42,7 +44,7 @@ def read_scores(
 
 def require_two_items(items: pd.Index) -> None:
     if len(items) < 2:
-        raise DataError(f"A scale needs at least two items, but has {listing(items) or 'none'}.")
+        raise DataError(f"A scale needs at least two items, but has {listing(items) or 'none'}. Choose more.")
 
 
 def _complete_persons(responses: ItemResponses, missing: str) -> tuple[np.ndarray, int]:
@@ -71,22 +73,25 @@ def _complete_persons(responses: ItemResponses, missing: str) -> tuple[np.ndarra
 
 def _score_categories(used: pd.Index, dtype: Any) -> tuple[np.ndarray, pd.Index]:
     """Score the categories that occur, leaving room for those between them that nobody chose."""
-    declared = getattr(dtype, "ordered", False) and dtype.categories.dtype.kind != "b"
-    if declared:
-        score = dtype.categories.get_indexer(used)
-    elif used.dtype.kind == "f":
-        raise DataError(f"The response {used.name!r} must hold whole scores, not {listing(used[used % 1 != 0], 3)}.")
+    if declared := getattr(dtype, "ordered", False):
+        labels = dtype.categories.astype(np.int64) if dtype.categories.dtype.kind == "b" else dtype.categories
+        score = labels.get_indexer(used)
     else:
-        score = used.to_numpy(np.int64)
+        if len(fractions := used[used % 1 != 0]):
+            raise DataError(
+                f"The response {used.name!r} must hold whole scores, not {listing(fractions, 3)}. Rescale it, or "
+                "rank its values with pd.Categorical(..., ordered=True)."
+            )
         _check_gaps(used)
+        score = used.to_numpy(np.int64)
     if score[-1] - score[0] > MAX_SCORE:
         raise LimitError(f"The scores span more than {MAX_SCORE} points, which is the limit. Merge categories.")
     span = np.arange(score[0], score[-1] + 1)
-    return (score - score[0]).astype(np.int8), dtype.categories[span] if declared else pd.Index(span)
+    return (score - score[0]).astype(np.int8), labels[span] if declared else pd.Index(span)
 
 
 def _check_gaps(used: pd.Index) -> None:
-    gaps = np.diff(used.to_numpy(np.int64))
+    gaps = np.diff(used.to_numpy(float))
     if (gaps > 1).any():
         at = gaps.argmax()
         message = (

@@ -14,7 +14,8 @@ def reliability(scores: Scores) -> pd.Series:
         "alpha": factor * between.sum(),
         "lambda2": between.sum() + np.sqrt(factor * (between**2).sum()),
     }
-    return pd.Series(true_variances, name="reliability") / (between.sum() + scores.covariances.variances.sum())
+    total_variance = between.sum() + scores.covariances.variances.sum()
+    return pd.Series(true_variances, name="reliability") / (total_variance or np.nan)
 
 
 def _true_variance(scores: Scores) -> float:

@@ -1,35 +1,43 @@
 """The usual sequence of checks, with its findings in words."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from explirt.errors import DataError, LimitError, listing
+from explirt.errors import DataError, LimitError, ModelError, listing
 from explirt.inference.summary import Summary
+from explirt.mokken.association import first_round
+from explirt.mokken.groups import group_size
+from explirt.mokken.intersection import check_p_matrices, check_rest_scores
+from explirt.mokken.monotonicity import check_monotonicity
+from explirt.mokken.ordering import check_ordering
 from explirt.mokken.reading import reversed_items
-from explirt.mokken.scores import Scores
+from explirt.mokken.reliability import reliability
+from explirt.mokken.scalability import guttman_errors, scalability
+from explirt.mokken.scores import MARGIN, Scores
 from explirt.mokken.selection import items_below_bound, select_items
-from explirt.mokken.violations import Check
-
-if TYPE_CHECKING:
-    from explirt.mokken.scale import Mokken
+from explirt.mokken.violations import MIN_VIOLATION, Check
 
 _Finding = tuple[dict[str, pd.Series], str]
 
 
-def summarize(scale: "Mokken", scores: Scores, lower_bound: float, min_size: int | None) -> Summary:
+def summarize(scores: Scores, n_dropped: int, lower_bound: float, min_size: int | None) -> Summary:
     """Run every check on all of the scale's items."""
-    h, errors = scale.scalability(), scale.guttman_errors()
+    if not (pd.api.types.is_number(lower_bound) and 0 <= lower_bound <= 1):
+        raise ModelError(f"lower_bound={lower_bound!r} is not valid. Give one number from 0 to 1.")
+
+    def by_groups(check: Callable[[Scores, int, float], Check], column: str) -> _Finding:
+        return _by_crit(check(scores, group_size(scores, min_size), MIN_VIOLATION), column)
+
+    h, errors = scalability(scores), guttman_errors(scores)
     steps: dict[str, Callable[[], _Finding]] = {
         "Item selection": lambda: _selection(scores, lower_bound),
-        "Monotonicity": lambda: _by_crit(scale.monotonicity(min_size=min_size), "monotone"),
-        "Local independence": lambda: _association(scale),
-        "Non-intersection by P matrices": lambda: _by_crit(scale.non_intersection("pmatrix"), "pmatrix"),
-        "Non-intersection by rest scores": lambda: _by_crit(
-            scale.non_intersection("restscore", min_size=min_size), "restscore"
-        ),
-        "Invariant item ordering": lambda: _ordering(scale, min_size),
+        "Monotonicity": lambda: by_groups(check_monotonicity, "monotone"),
+        "Local independence": lambda: _association(scores),
+        "Non-intersection by P matrices": lambda: _by_crit(check_p_matrices(scores, MIN_VIOLATION), "pmatrix"),
+        "Non-intersection by rest scores": lambda: by_groups(check_rest_scores, "restscore"),
+        "Invariant item ordering": lambda: _ordering(scores, min_size),
     }
     table, notes = h.items[["H", "se"]], []
     for name, step in steps.items():
@@ -39,7 +47,7 @@ def summarize(scale: "Mokken", scores: Scores, lower_bound: float, min_size: int
             columns, finding = {}, f"not checked. {reason}"
         table = table.assign(**columns)
         notes.append(f"{name}: {finding}")
-    weak = h.items.index[h.items["H"] < lower_bound]
+    weak = h.items.index[h.items["H"] < lower_bound - MARGIN]
     low = f"H is below {lower_bound:g} for {_all(weak)}." if len(weak) else f"Every item's H reaches {lower_bound:g}."
     notes.insert(0, f"Scalability: {_grade(h.total, 'the items form no scale', 'the scale is')}. {low}")
     if len(against := reversed_items(scores)):
@@ -50,8 +58,8 @@ def summarize(scale: "Mokken", scores: Scores, lower_bound: float, min_size: int
         "counts signs of local dependence, and ordering the items with which an item changes places."
     )
     facts: dict[str, Any] = {"Persons": scores.n_persons, "Items": scores.n_items, "H": h.total, "SE of H": h.total_se}
-    facts |= {f"Reliability, {name}": value for name, value in scale.reliability().items()}
-    facts["Incomplete persons left out"] = scale.n_dropped
+    facts |= {f"Reliability, {name}": value for name, value in reliability(scores).items()}
+    facts["Incomplete persons left out"] = n_dropped
     return Summary("Mokken scale analysis", facts, {"Items": table}, notes)
 
 
@@ -86,27 +94,38 @@ def _by_crit(check: Check, column: str) -> _Finding:
         "in doubt for": crit.between(40, 80),
         "no comparison was possible for": table["comparisons"] == 0,
     }
-    parts = [f"{verdict} {_all(table.index[rows])}" for verdict, rows in verdicts.items() if rows.any()]
+    parts = [f"{verdict} {_name(rows)}" for verdict, rows in verdicts.items() if rows.any()]
     if (crit < 40).all() and table["comparisons"].any():
         parts.insert(0, "no item fails")
     return {column: crit}, "; ".join(parts) + "."
 
 
-def _association(scale: "Mokken") -> _Finding:
-    result = scale.conditional_association()
-    text = f"conditional association removes {_all(result.removed)}." if result.removed else "no item is flagged."
-    if result.removed:
-        text += " Its flags are relative, so a long scale loses items even when the model holds."
-    if not result.passed:
-        text = "fails, since no set of four or more items is free of flags."
-    return {"flags": result.summary_frame()["flags"]}, text
+def _name(marked: pd.Series) -> str:
+    return "every item" if marked.all() else _all(marked.index[marked])
 
 
-def _ordering(scale: "Mokken", min_size: int | None) -> _Finding:
-    result = scale.item_ordering(min_size=min_size)
+def _association(scores: Scores) -> _Finding:
+    """Report the first round only: from a few thousand persons, the later ones remove most items of a sound scale."""
+    indices = first_round(scores)
+    flags, flagged = indices.flags.sum(axis=1), indices.flagged()
+    if not flags.any():
+        return {"flags": flags}, "no item is flagged."
+    text = f"in doubt for {_name(flags == flags.max())}, with the most flags"
+    for index, sign in [("W1", "positive"), ("W3", "negative")]:
+        for pair in flagged[flagged["index"] == index].sort_values("value").tail(1).itertuples():
+            text += f"; {sign} dependence is most marked for {_all([pair.item])} with {_all([pair.other_item])}"
+    caution = "Flags mark outliers and are no test: sound scales get some too, so check the items' content."
+    return {"flags": flags}, f"{text}. {caution}"
+
+
+def _ordering(scores: Scores, min_size: int | None) -> _Finding:
+    result = check_ordering(scores, group_size(scores, min_size))
     table = result.summary_frame()
-    if not table["comparisons"].any():
+    unchecked = table["comparisons"] == 0
+    if unchecked.all():
         raise DataError("No pair of items has two rest-score groups. Lower min_size.")
     text = f"holds only without {_all(result.removed)}" if result.removed else "no item fails"
-    accuracy = _grade(result.ht, "too low to order the items", "so the ordering is")
-    return {"ordering": table["conflicts"]}, f"{text}. HT is {result.ht:.2f}, {accuracy}."
+    if unchecked.any():
+        text += f"; no comparison was possible for {_name(unchecked)}"
+    accuracy = f"{result.ht:.2f}, {_grade(result.ht, 'too low to order the items', 'so the ordering is')}"
+    return {"ordering": table["conflicts"]}, f"{text}. HT is {'undefined' if pd.isna(result.ht) else accuracy}."

@@ -13,6 +13,7 @@ from explirt.errors import DataError, DataWarning, ModelError, listing, warn
 from explirt.inference.summary import Summary
 from explirt.mokken.kernels import sum_over_partners
 from explirt.mokken.scores import Scores, ratio
+from explirt.numerics.threads import Threads
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,13 +126,14 @@ def scalability(scores: Scores) -> Scalability:
     covariances, n = scores.covariances, scores.n_persons
     h_pairs, h_items, h_total = covariances.h(()), covariances.h(1), covariances.h()
     pair_squares, item_squares, all_pairs = np.empty_like(h_pairs), np.empty_like(h_items), np.zeros((n, 2))
-    for item in range(scores.n_items):
-        tables = _error_tables(scores, item)
-        influence = tables[..., 0] - (1 - h_pairs[item, :, None, None]) * tables[..., 1]
-        pair_squares[item] = (_cross_tables(scores, item) * influence**2).sum(axis=(1, 2))
-        by_person = sum_over_partners(scores.values[item], scores.values, tables)
-        item_squares[item] = _squared_influence(by_person, h_items[item])
-        all_pairs += by_person
+    with Threads(1):
+        for item in range(scores.n_items):
+            tables = _error_tables(scores, item)
+            influence = tables[..., 0] - (1 - h_pairs[item, :, None, None]) * tables[..., 1]
+            pair_squares[item] = (_cross_tables(scores, item) * influence**2).sum(axis=(1, 2))
+            by_person = sum_over_partners(scores.values[item], scores.values, tables)
+            item_squares[item] = _squared_influence(by_person, h_items[item])
+            all_pairs += by_person
     expected, z_items = covariances.largest / n, covariances.z(1)
     se_items = ratio(np.sqrt(item_squares), expected.sum(axis=1))
     squares = h_pairs, ratio(np.sqrt(pair_squares), expected), covariances.z(())
@@ -163,8 +165,9 @@ def scalability_by_group(scores: Scores, groups: pd.Series) -> GroupScalability:
 def guttman_errors(scores: Scores) -> pd.DataFrame:
     """Count each person's pairs of steps in which the more popular is failed and the less popular passed."""
     errors = np.zeros(scores.n_persons)
-    for item in range(scores.n_items):
-        errors += sum_over_partners(scores.values[item], scores.values, _error_tables(scores, item))[:, 0] / 2
+    with Threads(1):
+        for item in range(scores.n_items):
+            errors += sum_over_partners(scores.values[item], scores.values, _error_tables(scores, item))[:, 0] / 2
     first, third = np.quantile(errors, [0.25, 0.75])
     fence = third + 1.5 * (third - first)
     table = pd.DataFrame({"errors": errors, "outlier": errors > fence}, scores.persons)

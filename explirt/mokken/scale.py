@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from explirt.errors import DataError, DataWarning, ModelError, listing, require_choice, warn
+from explirt.errors import DataWarning, ModelError, listing, require_choice, warn
 from explirt.inference.summary import Summary
 from explirt.mokken import groups, intersection, report, selection
 from explirt.mokken.association import ConditionalAssociation, check_association
@@ -16,7 +16,7 @@ from explirt.mokken.ordering import ItemOrdering, check_ordering
 from explirt.mokken.reading import read_scores, require_two_items, reversed_items
 from explirt.mokken.reliability import reliability
 from explirt.mokken.scalability import guttman_errors, require_level, scalability, scalability_by_group
-from explirt.mokken.violations import Check, require_violation_size
+from explirt.mokken.violations import MIN_VIOLATION, Check, require_violation_size, warn_unchecked
 from explirt.plots import mokken as plots
 
 
@@ -128,27 +128,18 @@ class Mokken:
         number : int, optional
             Which of those scales to take; the first by default.
         """
-        if isinstance(items, pd.DataFrame):
-            raise DataError("This table has several lower bounds. Choose one column, as in table[0.3].")
-        by_item = isinstance(items, pd.Series) and (items.index.name == self.items.name or items.dtype.kind == "b")
-        if by_item and items.dtype.kind in "bi":
-            chosen = items == (1 if number is None else number)
-            if not chosen.any():
-                raise DataError(f"No item is in scale {number or 1}. Lower the bound, or choose another number.")
-            items = items.index[chosen]
-        elif number is not None:
-            raise ModelError("number= picks a scale from the result of select_items(), not from a list of items.")
-        positions = np.sort(self._scores.positions(items))
+        positions = np.sort(self._scores.positions(selection.chosen_items(self.items, items, number)))
         require_two_items(self.items[positions])
         scale = copy.copy(self)
         scale._scores = self._scores.select(positions)
         return scale
 
     def drop(self, items: Any) -> "Mokken":
-        """Carry on without one item or a list of items."""
-        return self.subscale(self.items.delete(self._scores.positions(items)))
+        """Carry on without one item, a list of items, or those that a Series marks as in `subscale`."""
+        unwanted = self._scores.positions(selection.chosen_items(self.items, items, None))
+        return self.subscale(self.items.delete(unwanted))
 
-    def monotonicity(self, *, min_size: int | None = None, min_violation: float = 0.03) -> Check:
+    def monotonicity(self, *, min_size: int | None = None, min_violation: float = MIN_VIOLATION) -> Check:
         """Check that each step is passed more often as the total on the other items rises.
 
         Parameters
@@ -159,17 +150,19 @@ class Mokken:
             A fall in the pass rate counts if it is larger than this.
         """
         size = groups.group_size(self._scores, min_size)
-        return check_monotonicity(self._scores, size, require_violation_size(min_violation))
+        check = check_monotonicity(self._scores, size, require_violation_size(min_violation))
+        warn_unchecked(check)
+        return check
 
     def conditional_association(self, *, progress: bool | None = None) -> ConditionalAssociation:
         """Check local independence, removing the most flagged item until no flag is left.
 
-        The flags mark outliers among the items, so a long scale may lose some even if the model holds.
+        The flags mark outliers and are no test: a long scale or a large sample loses items even if the model holds.
         """
         return check_association(self._scores, progress)
 
     def non_intersection(
-        self, method: str = "pmatrix", *, min_size: int | None = None, min_violation: float = 0.03
+        self, method: str = "pmatrix", *, min_size: int | None = None, min_violation: float = MIN_VIOLATION
     ) -> Check:
         """Check that the steps of different items keep their order at all levels of the trait.
 
@@ -183,7 +176,9 @@ class Mokken:
         require_choice("method", method, ["pmatrix", "restscore"])
         least = require_violation_size(min_violation)
         if method == "restscore":
-            return intersection.check_rest_scores(self._scores, groups.group_size(self._scores, min_size), least)
+            check = intersection.check_rest_scores(self._scores, groups.group_size(self._scores, min_size), least)
+            warn_unchecked(check)
+            return check
         if min_size is not None:
             raise ModelError("P matrices use no rest-score groups. Leave out min_size, or use method='restscore'.")
         return intersection.check_p_matrices(self._scores, least)
@@ -198,8 +193,10 @@ class Mokken:
         min_violation : float, optional
             A reversal of two means counts if it is larger than this; by default 0.03 times the range of the scores.
         """
-        least = 0.03 * self._scores.n_steps if min_violation is None else require_violation_size(min_violation)
-        return check_ordering(self._scores, groups.group_size(self._scores, min_size), least)
+        least = None if min_violation is None else require_violation_size(min_violation)
+        check = check_ordering(self._scores, groups.group_size(self._scores, min_size), least)
+        warn_unchecked(check)
+        return check
 
     def reliability(self) -> pd.Series:
         """Estimate the total score's reliability as ``MS`` (Molenaar and Sijtsma), ``alpha`` and ``lambda2``."""
@@ -218,8 +215,16 @@ class Mokken:
         return groups.step_functions(self._scores, self._scores.positions([item])[0], size, require_level(alpha))
 
     def summary(self, lower_bound: float = 0.3, *, min_size: int | None = None) -> Summary:
-        """Run the usual checks on all items, and say which items fail which assumption."""
-        return report.summarize(self, self._scores, lower_bound, min_size)
+        """Run the usual checks on all items, and say which items fail which assumption.
+
+        Parameters
+        ----------
+        lower_bound : float
+            The H that an item must reach.
+        min_size : int, optional
+            As in `monotonicity`.
+        """
+        return report.summarize(self._scores, self.n_dropped, lower_bound, min_size)
 
     def plot_steps(self, item: Hashable, *, min_size: int | None = None, alpha: float = 0.05, ax: Any = None) -> Any:
         """Plot an item's `step_functions` with their intervals, and return the axes."""
@@ -234,6 +239,15 @@ class Mokken:
         curves = groups.pair_functions(self._scores, pair, size, require_level(alpha))
         return plots.plot_pair(curves, self._scores.categories, ax)
 
-    def plot_selection(self, table: pd.DataFrame | None = None, *, ax: Any = None) -> Any:
-        """Plot a table from `select_items`, by default the stepwise one from 0.05 to 0.6, and return the axes."""
-        return plots.plot_selection(self.select_items(np.arange(1, 13) / 20) if table is None else table, ax)
+    def plot_selection(self, table: Any = None, *, ax: Any = None) -> Any:
+        """Plot each item's scale across lower bounds, and return the axes.
+
+        Parameters
+        ----------
+        table : DataFrame or list of float, optional
+            A result of `select_items`, or the bounds for a stepwise search; by default 0.05, 0.1, ..., 0.6.
+        ax : matplotlib Axes, optional
+        """
+        if not isinstance(table, pd.DataFrame | pd.Series):
+            table = self.select_items(np.arange(1, 13) / 20 if table is None else np.ravel(table).tolist())
+        return plots.plot_selection(table, ax)

@@ -1,5 +1,6 @@
 """The complete table of item scores, and the counts that every part of the analysis starts from."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -60,8 +61,9 @@ class Scores:
     @cached_property
     def rank(self) -> np.ndarray:
         """Each item's place in the order of the labels, which breaks ties whatever order the items came in."""
-        labels = self.items if self.items.dtype.kind in "iuf" else self.items.astype(str)
-        return np.asarray(labels.argsort().argsort())
+        if self.items.dtype.kind in "iuf":
+            return np.asarray(self.items.argsort().argsort())
+        return _questionnaire_order([str(label) for label in self.items]).argsort()
 
     @cached_property
     def total(self) -> np.ndarray:
@@ -138,6 +140,18 @@ class Covariances:
         return ratio(self.observed.sum(axis), np.sqrt(times_counted * products.sum(axis) / (self.n_persons - 1)))
 
 
+def _questionnaire_order(labels: list[str]) -> np.ndarray:
+    """Sort labels as a questionnaire would list them, so that ties mostly fall as in programs that go by column.
+
+    Numbers are read as numbers (Q2, Q10), and if every item has its own, they alone decide (Si1, Na2, Si3).
+    """
+    pieces = [re.split("([0-9]+)", label) for label in labels]
+    keys: list[Any] = [tuple(map(int, piece[1::2])) for piece in pieces]
+    if not all(keys) or len(set(keys)) < len(keys):
+        keys = [[int(part) if k % 2 else part for k, part in enumerate(piece)] for piece in pieces]
+    return np.array(sorted(range(len(labels)), key=lambda item: (keys[item], labels[item])))
+
+
 def ratio(numerator: Any, denominator: Any) -> Any:
     """Divide, giving NaN for 0 / 0 without a warning."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -147,6 +161,8 @@ def ratio(numerator: Any, denominator: Any) -> Any:
 def locate(known: pd.Index, items: Any) -> np.ndarray:
     """Return the positions of one item or of a list of items, refusing unknown and repeated ones."""
     wanted = pd.Index(list(items) if pd.api.types.is_list_like(items) else [items], tupleize_cols=False)
+    if not all(map(pd.api.types.is_hashable, wanted)):
+        raise DataError(f"Name each item by one label, such as {listing(known[:1])}, not by a list.")
     positions = known.get_indexer(wanted)
     if (positions < 0).any():
         raise DataError(f"The items {listing(wanted[positions < 0])} are not among {listing(known, 12)}.")

@@ -1,12 +1,13 @@
 """Automated item selection: partitioning the items into scales."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from explirt.errors import ExplirtWarning, ModelError, listing, require_choice, warn
+from explirt.errors import DataError, ExplirtWarning, ModelError, listing, require_choice, warn
 from explirt.mokken.partitions import Scales, best_partitions
 from explirt.mokken.scalability import require_level
 from explirt.mokken.scores import MARGIN, Covariances, Scores
@@ -16,6 +17,7 @@ def select_items(scores: Scores, lower_bound: Any, search: str, alpha: float, se
     """Give each item's scale number, or 0, in a column for each lower bound."""
     require_choice("search", search, ["stepwise", "genetic"])
     bounds, alpha = _read_bounds(lower_bound), require_level(alpha)
+    _require_seed(seed)
     # Searching in the order of the labels makes ties and random draws fall alike in any order of the items.
     order = scores.rank.argsort()
     covariances = scores.covariances.select(order)
@@ -43,6 +45,32 @@ def warn_below_bound(scores: Scores, table: pd.DataFrame) -> None:
             "search='genetic' holds every item to the bound.",
             ExplirtWarning,
         )
+
+
+def chosen_items(known: pd.Index, items: Any, number: int | None) -> Any:
+    """Turn booleans or scale numbers by item into labels; anything else is taken to be labels already."""
+    if isinstance(items, pd.DataFrame):
+        raise DataError("This table has a column for each lower bound. Choose one, as in table[0.3].")
+    if isinstance(items, Mapping):
+        items = pd.Series(items).rename_axis(known.name)
+    kind = items.dtype.kind if isinstance(items, pd.Series) else "O"
+    # Where the labels are numbers, only the index's name tells a Series of scale numbers from one of labels.
+    if kind == "b" or (kind in "iuf" and (items.index.name == known.name or known.dtype.kind not in "iuf")):
+        wanted = 1 if number is None else number
+        chosen = items.index[(items == wanted).to_numpy(bool, na_value=False)]
+        if chosen.empty and kind != "b":
+            raise DataError(f"No item is in scale {wanted!r}. Lower the bound, or choose another number.")
+        return chosen
+    if number is not None:
+        raise ModelError("number= picks a scale from the result of select_items(), not from a list of items.")
+    return items
+
+
+def _require_seed(seed: Any) -> None:
+    try:
+        np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ModelError(f"seed={seed!r} is not valid. Give a whole number, 0 or more, or a Generator.") from None
 
 
 def _read_bounds(lower_bound: Any) -> list[float]:

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from explirt.errors import ModelError
+from explirt.errors import DataWarning, ModelError, listing, warn
 from explirt.inference.summary import Summary
 from explirt.mokken.scores import Scores, ratio
 
+MIN_VIOLATION = 0.03
 # The crit index was calibrated with one-sided tests at this level.
 CONFIDENCE = 0.95
 CRITICAL_Z = float(special.ndtri(CONFIDENCE))
@@ -54,6 +55,17 @@ class Check:
         facts = {"Violations": len(self.violations), "Counted when above": self.min_violation}
         shown = self._table[["H", "comparisons", "violations", "max_violation", "significant", "crit"]]
         return Summary(self.title, facts, {"Items": shown}).as_text()
+
+
+def warn_unchecked(check: Check) -> None:
+    """Keep an item that had nothing to be compared from looking as if it had passed."""
+    table = check.summary_frame()
+    if len(unchecked := table.index[table["comparisons"] == 0]):
+        warn(
+            f"The items {listing(unchecked)} were not checked: the sample is too small, or its scores too alike, for "
+            f"rest-score groups of at least {check.min_size} persons that can be compared. Lower min_size.",
+            DataWarning,
+        )
 
 
 def require_violation_size(min_violation: Any) -> float:

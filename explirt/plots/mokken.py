@@ -12,7 +12,7 @@ from explirt.plots.axes import get_axes, literal
 def plot_steps(curves: pd.DataFrame, item: Hashable, ax: Any = None) -> Any:
     """Draw the share that passes each step of an item against the rest score."""
     ax = _draw_curves(curves, "{} or higher", ax)
-    ax.set(title=literal(item), ylabel="Share of the group", ylim=(-0.02, 1.02))
+    ax.set(title=_short(item, 55), ylabel="Share of the group", ylim=(-0.02, 1.02))
     return ax
 
 
@@ -21,38 +21,58 @@ def plot_pair(curves: pd.DataFrame, categories: pd.Index, ax: Any = None) -> Any
     ax, top = _draw_curves(curves, "{}", ax), len(categories) - 1
     ticks = np.arange(0, top + 1, 1 + top // 11)
     if top > 1:
-        ax.set_yticks(ticks, map(literal, categories[ticks]))
-    ax.set(ylabel="Mean score" if top > 1 else f"Share scoring {literal(categories[1])}", ylim=(-top / 50, 1.02 * top))
+        ax.set_yticks(ticks, [_short(label, 20) for label in categories[ticks]])
+    ax.set(
+        ylabel="Mean score" if top > 1 else f"Share scoring {_short(categories[1], 25)}", ylim=(-top / 50, 1.02 * top)
+    )
     return ax
 
 
+def _short(label: Any, width: int) -> str:
+    """Keep the two ends of a long label, such as an item's wording, which would else crowd out the plot."""
+    text, end = str(label), width // 3
+    return literal(text if len(text) <= width else f"{text[: width - end - 1]}\N{HORIZONTAL ELLIPSIS}{text[-end:]}")
+
+
 def _draw_curves(curves: pd.DataFrame, label: str, ax: Any) -> Any:
-    ax = get_axes(ax)
-    for name, curve in curves.groupby("curve", sort=False):
+    ax, by_curve = get_axes(ax), curves.groupby("curve", sort=False, observed=True)
+    # Many steps get a gradient of colours, some of them named beside the plot.
+    crowded, named_every = by_curve.ngroups > 6, 1 + (by_curve.ngroups - 1) // 12
+    for number, (name, curve) in enumerate(by_curve):
         x = np.arange(len(curve))
-        (line,) = ax.plot(x, curve["estimate"], marker="o", markersize=4, label=literal(label.format(name)))
+        text = label.format(_short(name, 40)) if number % named_every == 0 else None
+        colour = _gradient(number / by_curve.ngroups) if crowded else None
+        (line,) = ax.plot(x, curve["estimate"], marker="o", markersize=4, color=colour, label=text)
         ax.fill_between(x, curve["lower"], curve["upper"], color=line.get_color(), alpha=0.18, linewidth=0)
     groups = curves[["rest_low", "rest_high"]].drop_duplicates().to_numpy()
     ticks = np.arange(0, len(groups), 1 + len(groups) // 13)
     ranges = [f"{low}\N{EN DASH}{high}" if high > low else str(low) for low, high in groups[ticks]]
     ax.set_xticks(ticks, ranges, rotation=45 if len(ticks) > 7 else 0)
     ax.set_xlabel("Rest score")
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, **({"loc": "upper left", "bbox_to_anchor": (1, 1)} if crowded else {}))
     return ax
+
+
+def _gradient(place: float) -> Any:
+    from matplotlib import colormaps
+
+    return colormaps["viridis"](place)
 
 
 def plot_selection(table: pd.DataFrame | pd.Series, ax: Any = None) -> Any:
     """Draw each item's scale number at each lower bound; an unscalable item's cell is blank."""
     table = pd.DataFrame(table)
-    ax = get_axes(ax, (max(4.5, 2 + 0.45 * table.shape[1]), 1.2 + 0.2 * len(table)))
+    margin = 1 + 0.07 * max(len(_short(item, 40)) for item in table.index)
+    ax = get_axes(ax, (max(4.5, margin + 0.45 * table.shape[1]), 1.2 + 0.2 * len(table)))
     # Items that stay together become neighbours.
-    table = table.iloc[np.lexsort(table.where(table > 0, np.inf).to_numpy().T[::-1])]
+    table = table.iloc[np.lexsort(np.where(table > 0, table, np.inf).T[::-1])]
     numbers = table.to_numpy()
     colours = np.ma.masked_where(numbers == 0, (numbers - 1) % 12)
     ax.pcolormesh(colours, cmap="Set3", vmin=-0.5, vmax=11.5, edgecolors="white", linewidth=0.5)
     for row, column in np.argwhere(numbers > 0):
         ax.text(column + 0.5, row + 0.5, str(numbers[row, column]), ha="center", va="center_baseline", fontsize=8)
-    ax.set_xticks(np.arange(table.shape[1]) + 0.5, map(literal, table.columns), fontsize=8)
-    ax.set_yticks(np.arange(len(table)) + 0.5, map(literal, table.index), fontsize=8)
-    ax.set(xlabel="Lower bound", ylim=(len(table), 0))
+    bounds = [f"{bound:.3g}" if isinstance(bound, float) else literal(bound) for bound in table.columns]
+    ax.set_xticks(np.arange(table.shape[1]) + 0.5, bounds, fontsize=8)
+    ax.set_yticks(np.arange(len(table)) + 0.5, [_short(item, 40) for item in table.index], fontsize=8)
+    ax.set(xlabel="Lower bound" if table.columns.name else None, ylim=(len(table), 0))
     return ax

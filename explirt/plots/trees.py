@@ -1,5 +1,6 @@
 """The diagram of an item tree."""
 
+import textwrap
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -21,9 +22,9 @@ def plot_tree(tree: ItemTree, ax: Any = None) -> Any:
     -------
     matplotlib Axes
     """
-    ax = get_axes(ax, (max(4.5, 1.15 * len(tree.categories)), 1.6 + 0.7 * len(tree.nodes)))
+    ax = get_axes(ax, (max(4.5, 1.15 * len(tree.categories)), 1.6 + 0.8 * len(tree.nodes)))
     _draw(ax, tree.root, 0, count())
-    ax.margins(0.15, 0.12)
+    ax.margins(0.5 / (len(tree.categories) - 1), 0.15)
     ax.autoscale_view()
     ax.set_axis_off()
     return ax
@@ -39,5 +40,5 @@ def _draw(ax: Any, vertex: Vertex, depth: int, leaves: Iterator[int]) -> float:
         ax.text((x + child_x) / 2, -depth - 0.5, str(branch), bbox={"color": "white", "pad": 1}, **centred)
     shape, colour = ("round", "#dbe9f6") if below else ("square", "white")
     box = {"boxstyle": f"{shape},pad=0.45", "facecolor": colour, "edgecolor": "0.3"}
-    ax.text(x, -depth, literal(vertex.label), bbox=box, **centred)
+    ax.text(x, -depth, literal(textwrap.fill(str(vertex.label), 11)), bbox=box, **centred)
     return x

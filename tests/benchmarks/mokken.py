@@ -36,8 +36,10 @@ def questionnaire(n_persons, n_items, seed=1):
     rng = np.random.default_rng(seed)
     latent = np.outer(rng.normal(size=n_persons), rng.uniform(0.7, 2.4, n_items)) + rng.normal(0, 0.6, n_items)
     scores = 1 + np.digitize(latent + rng.logistic(size=latent.shape), [-2.2, -0.8, 0.6, 2.0])
-    wide = pd.DataFrame(scores, [f"p{k}" for k in range(n_persons)], [f"i{k}" for k in range(n_items)])
-    return ei.to_long(wide).astype({"item": str})
+    persons, items = (
+        np.array([f"{kind}{k}" for k in range(n)], object) for kind, n in zip("pi", scores.shape, strict=True)
+    )
+    return pd.DataFrame({"person": persons.repeat(n_items), "item": np.tile(items, n_persons), "y": scores.ravel()})
 
 
 def seconds(call, data, repeats=5):
@@ -82,9 +84,8 @@ def main():
     wall, cpu = seconds(call, data, 2)
     tracemalloc.start()
     call(ei.Mokken(data))
-    print(
-        f"{'H with SEs':28}{wall:8.3f} s ({cpu:.3f} CPU), {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB allocated"
-    )
+    allocated, frame = tracemalloc.get_traced_memory()[1] / 1e6, data.memory_usage().sum() / 1e6
+    print(f"{'H with SEs':28}{wall:8.3f} s ({cpu:.3f} CPU), {allocated:.0f} MB on top of the frame's {frame:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -95,10 +95,19 @@ def test_likert():
     }
 
 
+@pytest.mark.parametrize("categories", [[2, 0, 1], {"low", "mid", "high"}, 5.0, "abc"])
+def test_ready_trees_need_categories_in_order(categories):
+    for ready in (ei.ItemTree.likert, ei.ItemTree.sequential):
+        with pytest.raises(ModelError, match=r"out of order|lowest to highest"):
+            ready(categories)
+
+
 def test_omissions():
     by_missing = ei.ItemTree.omissions().recode(pd.DataFrame({"y": pd.array([True, None, False])}))
     by_code = ei.ItemTree.omissions(9).recode(pd.DataFrame({"y": [1, 9, None, 0]}))
     pd.testing.assert_frame_equal(by_missing, by_code)
+    by_word = ei.ItemTree.omissions("skip").recode(pd.DataFrame({"y": [1, "skip", 0]}))
+    pd.testing.assert_frame_equal(by_word, by_code)
     assert by_code["y"].tolist() == [1, 1, 0, 1, 0]
     with pytest.raises(DataError, match="dropna=False"):
         ei.ItemTree.omissions().recode(pd.DataFrame({"y": [0, 1]}))
@@ -111,8 +120,11 @@ def test_median_splits():
         assert nodes["y"][::2].tolist() == fast
         assert nodes["node"][1::2].tolist() == ["fast" if quick else "slow" for quick in fast]
         assert nodes["y"][1::2].tolist() == data["y"].tolist()
-    with pytest.warns(DataWarning, match="1 responses lack 'rt'"):
-        assert len(ei.ItemTree.slow_fast("rt", "item").recode(data.assign(rt=[1, 2, 3, None]))) == 6
+    for times in ([1, 2, 3, None], pd.to_timedelta([1, 2, 3, None], "s")):
+        with pytest.warns(DataWarning, match="1 responses lack 'rt'"):
+            assert len(ei.ItemTree.slow_fast("rt", "item").recode(data.assign(rt=times))) == 6
+    with pytest.raises(DataError, match="no response is fast"):
+        ei.ItemTree.slow_fast("rt", "item").recode(data.assign(rt=1))
 
 
 def test_probabilities_multiply_along_paths():

@@ -28,7 +28,7 @@ COLUMNS = {
 
 @cache
 def build(name, items, numbered=True):
-    """R breaks ties by column and explirt by label, so the items are labelled by their columns."""
+    """R breaks ties by column and explirt by label, so by default the items are labelled by their columns."""
     data = read_data(f"{name}.csv")
     data = data[data["item"].isin(items)]
     return ei.Mokken(data.assign(item=data["item"].map(items.index)) if numbered else data)
@@ -128,7 +128,24 @@ def test_guttman_errors(name, items, expected):
     """With tied steps the exact half weights are followed, not R's rounded mean over random orders."""
     errors = build(name, items).guttman_errors()
     close(errors["errors"], expected.get("gplus_exact", expected["gplus"]))
-    assert errors.attrs["fence"] == pytest.approx(expected["fence"], abs=2 if "gplus_exact" in expected else 0)
+    first, third = np.quantile(expected.get("gplus_exact", expected["gplus"]), [0.25, 0.75])
+    close(errors.attrs["fence"], third + 1.5 * (third - first) if "gplus_exact" in expected else expected["fence"])
+
+
+@pytest.mark.parametrize("case", case_names("mokken", "*_checks"))
+def test_the_real_labels_break_ties_as_the_columns_do(case):
+    """One exception: the communality adjectives have equally popular steps, and labels that hold no order."""
+    stored = read_case("mokken", case)
+    items = tuple(stored["values"]["items"])
+
+    def results(scale, order):
+        checks = [scale.non_intersection("pmatrix"), scale.item_ordering()]
+        checks += [scale.non_intersection("restscore")] * (case != "acl_communality_checks")
+        tables = [check.summary_frame().loc[order].to_numpy(float).ravel() for check in checks]
+        return np.concatenate([*tables, scale.reliability()])
+
+    labelled, numbered = build(stored["data"], items, numbered=False), build(stored["data"], items)
+    close(results(labelled, list(items)), results(numbered, list(range(len(items)))))
 
 
 def as_sets(numbers):

@@ -1,3 +1,5 @@
+import re
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -106,10 +108,38 @@ def test_row_order_item_order_and_coding_do_not_matter():
     for other in [
         shuffled.assign(item=shuffled["item"].cat.reorder_categories(table.columns[::-1]), y=shuffled["y"] - 1.0),
         data.assign(y=words),
+        data.assign(y=data["y"].astype("UInt8"), item=data["item"].astype("string")).set_axis([0] * len(data)),
         pl.from_pandas(data.astype({"item": str})),
     ]:
         for found, wanted in zip(tables(ei.Mokken(other)), expected, strict=True):
             assert_frame_equal(found, wanted, atol=1e-10)
+
+
+def test_a_declared_order_of_booleans_is_followed():
+    data = to_long(simulate(cuts=[0]))
+    backwards = data.assign(y=pd.Categorical(data["y"] == 0, [True, False], ordered=True))
+    assert_frame_equal(ei.Mokken(backwards).guttman_errors(), ei.Mokken(data).guttman_errors())
+
+
+@quietly
+@pytest.mark.parametrize("labels", [["Q2", "Q10", "Q11"], ["S1", "N2", "S3"], ["A2", "A10", "B2"], ["a", "b", "c"]])
+def test_ties_fall_in_questionnaire_order(labels):
+    column = simulate()["i0"]
+    table = pd.DataFrame({label: np.roll(column, shift) for shift, label in enumerate(labels)})
+    assert list(mokken(table.iloc[:, ::-1]).item_ordering().summary_frame().index) == labels[::-1]
+
+
+def test_association_given_the_rest_score_on_a_wide_range():
+    table = simulate(300, 5, np.linspace(-4, 4, 60))
+    groups, evidence = [table[:0]], 0.0
+    for _, members in table.groupby(table[["i2", "i3", "i4"]].sum(axis=1)):
+        groups.append(members if len(groups[-1]) >= 4 else pd.concat([groups.pop(), members]))
+    if len(groups[-1]) < 4:
+        groups[-2:] = [pd.concat(groups[-2:])]
+    for group in groups:
+        if group[["i0", "i1"]].nunique().min() > 1:
+            evidence += stats.norm.sf(np.arctanh(group["i0"].corr(group["i1"])) * np.sqrt(len(group) - 3))
+    assert mokken(table).conditional_association().rounds[0].w3.loc["i0", "i1"] == pytest.approx(evidence)
 
 
 def test_an_unused_category_keeps_its_place():
@@ -170,7 +200,15 @@ def test_a_subscale_equals_a_fresh_analysis():
     second = scale.subscale(scale.select_items(0.35), 2)
     assert set(second.items) in ({"i0", "i2", "i4", "i6"}, {"i1", "i3", "i5", "i7"})
     assert_frame_equal(second.scalability().items, mokken(table, items=second.items).scalability().items)
-    assert list(scale.drop(scale.items.difference(second.items)).items) == list(second.items)
+    numbers = scale.select_items(0.35)
+    for same in [
+        scale.drop(scale.items.difference(second.items)),
+        scale.drop(numbers != 2),
+        scale.subscale(numbers.to_dict(), 2),
+        scale.subscale(numbers.astype(float).rename_axis(None), 2),
+    ]:
+        assert list(same.items) == list(second.items)
+    assert list(mokken(table.set_axis(range(8), axis=1)).subscale(pd.Series([1, 2, 4])).items) == [1, 2, 4]
 
 
 def test_missing_responses():
@@ -206,6 +244,13 @@ def test_reverse_keyed_items_are_named(flipped):
         (lambda t: mokken(t.head(80)).monotonicity(), DataError, "80 persons is too small.*min_size to 40"),
         (lambda t: mokken(t).non_intersection(min_size=50), ModelError, "no rest-score groups"),
         (lambda t: mokken(t).select_items(30), ModelError, "lower_bound"),
+        (lambda t: mokken(t).select_items(seed="x"), ModelError, "seed='x'"),
+        (lambda t: mokken(t).summary([0.3, 0.4]), ModelError, "one number"),
+        (lambda t: mokken(t).step_functions(["i0", "i1"]), DataError, "one label"),
+        (lambda t: mokken(t * 1e30), DataError, "jumps from"),
+        (lambda t: mokken(simulate(200, 41, np.linspace(-5, 5, 100))), LimitError, "4100 steps"),
+        (lambda t: mokken(simulate(200, 11, np.linspace(-5, 5, 100))).non_intersection(), LimitError, "restscore"),
+        (lambda t: mokken(simulate(100, 301, [0])).conditional_association(), LimitError, "300 items"),
         (lambda t: mokken(t).select_items(search="ga"), ModelError, "'genetic'"),
         (lambda t: mokken(t).subscale(mokken(t).select_items(), 4), DataError, "No item is in scale 4"),
         (lambda t: mokken(t.iloc[:, :3]).conditional_association(), DataError, "at least 4"),
@@ -237,6 +282,30 @@ def test_the_checks_find_a_planted_fault():
     assert len(association.violations) >= len(association.removed)
 
 
+def test_items_without_comparisons_do_not_pass_quietly():
+    scale = mokken(simulate(101))
+    for check in (scale.monotonicity, scale.item_ordering, lambda: scale.non_intersection("restscore")):
+        with pytest.warns(DataWarning, match="were not checked: the sample is too small.*at least 50"):
+            check()
+
+
+@pytest.mark.parametrize(("sign", "word"), [(1, "positive"), (-1, "negative")])
+def test_the_summary_points_to_a_dependent_pair(sign, word):
+    rng = np.random.default_rng(0)
+    latent = np.outer(rng.normal(size=3000), rng.uniform(0.9, 2.4, 12)) + rng.logistic(size=(3000, 12))
+    latent[:, :2] += np.outer(rng.normal(size=3000), [3, 3 * sign])
+    notes = " ".join(mokken(pd.DataFrame(np.digitize(latent, [-2, -1, 0, 1]))).summary().notes)
+    assert re.search(f"{word} dependence is most marked for (0 with 1|1 with 0)[;.]", notes)
+
+
+def test_the_summary_does_not_fail_a_sound_scale_that_the_removals_take_apart():
+    scale = mokken(simulate(3000, 20, (-2, -1, 0, 1)))
+    assert len(scale.conditional_association().removed) > 10
+    note = next(note for note in scale.summary().notes if note.startswith("Local"))
+    assert "fails" not in note
+    assert note.count("'i") < 10
+
+
 def test_the_summary_says_what_it_could_not_check():
     notes = " ".join(mokken(simulate(60, 3)).summary().notes)
     assert "Monotonicity: not checked. The sample of 60" in notes
@@ -257,3 +326,14 @@ def test_plots_draw_the_tabulated_values():
     assert (hard.get_ydata() < easy.get_ydata()).all()
     selection = scale.select_items([0.3, 0.5])
     assert len(scale.plot_selection(selection, ax=Figure().subplots()).texts) == np.count_nonzero(selection)
+    assert len(scale.plot_selection([0.3, 0.5], ax=Figure().subplots()).texts) == np.count_nonzero(selection)
+
+
+@quietly
+def test_labels_stay_text_and_leave_room_for_the_plot():
+    odd, long = r"$\nothing$ <b>", "I often feel that " * 10
+    scale = mokken(simulate(cuts=np.linspace(-3, 3, 15)).rename(columns={"i0": odd, "i1": long}))
+    for draw in (partial(scale.plot_steps, odd), partial(scale.plot_pair, odd, long), scale.plot_selection):
+        ax = draw(ax=Figure(layout="constrained").subplots())
+        ax.figure.draw_without_rendering()
+        assert ax.get_position().width > 0.5

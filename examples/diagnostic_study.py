@@ -37,6 +37,7 @@ PUBLISHED = {
     "LOO rule is right": (0.750, 1.0),
     "Lowest LOO is right": (0.215, 1.0),
 }
+PUBLISHED_PREDICTIVE_VALUES = {"M2": (0.753, 0.964), "PPMC": (0.919, 0.952)}
 
 
 def simulate(rng, generated, n_attributes, per_attribute, n_persons):
@@ -108,13 +109,21 @@ def report(results):
         table[f"{generated.upper()} data"] = pd.DataFrame(
             {
                 "rate": own.mean(),
-                "se": np.sqrt(own.mean() * (1 - own.mean()) / len(own)),
+                "se": np.sqrt(own.mean() * (1 - own.mean()) / own.count()),
                 "published": pd.Series({name: rates[position] for name, rates in PUBLISHED.items()}),
             },
             index=decisions.columns,
         )
     print(f"Replications: {results.replication.nunique()}; data sets: {len(results)}")
     print(pd.concat(table, axis=1).to_string(float_format="{:.3f}".format, na_rep=""))
+    misfit = {"DINA": results.generated == "lcdm", "LCDM": pd.Series(False, results.index)}
+    truth = pd.concat(misfit)
+    for test, (positive, negative) in PUBLISHED_PREDICTIVE_VALUES.items():
+        flags = pd.concat({kind: decisions[f"{test} flags {kind}"] == 1 for kind in misfit})
+        print(
+            f"{test}: {truth[flags].mean():.3f} of flags are right (published {positive:.3f}), "
+            f"and {1 - truth[~flags].mean():.3f} of passes ({negative:.3f})."
+        )
     by_condition = decisions[list(PUBLISHED)].groupby([results[name] for name in DESIGN]).mean()
     print(f"\nBy condition\n{by_condition.round(2).to_string()}")
     r_hat, divergences = (results.filter(like=name).stack().dropna() for name in ("r_hat", "divergences"))
@@ -128,6 +137,8 @@ def main():
     parser.add_argument("--jobs", type=int, help="chains to run at once")
     parser.add_argument("--quick", action="store_true", help="one short replication of two conditions")
     options = parser.parse_args()
+    if options.replications < 1:
+        parser.error("--replications must be 1 or more")
     if options.quick and options.output:
         parser.error("--quick takes no --output, so that a short run cannot be mixed into a full one")
     conditions, count, draws = (CONDITIONS[::8], 1, 100) if options.quick else (CONDITIONS, options.replications, 500)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from explirt.bayes.extra import require
+from explirt.bayes.extra import smoothed_log_weights
 from explirt.errors import AccuracyWarning, listing, warn
 
 _HIGHEST_WAIC_VARIANCE = 0.4
@@ -59,8 +59,7 @@ def loo(log_likelihood: Iterable[np.ndarray], rows: pd.Series) -> PredictiveDens
     """Leave each unit out by Pareto-smoothed importance sampling, and warn of those for which that fails."""
     blocks, limit = [], 0.7
     for block in log_likelihood:
-        with np.errstate(over="ignore"):
-            log_weights, shape = require("arviz").psislw(-block)
+        log_weights, shape = smoothed_log_weights(block)
         elpd, limit = special.logsumexp(block + log_weights, axis=1), min(1 - 1 / np.log10(block.shape[1]), 0.7)
         blocks.append(pd.DataFrame({"elpd": elpd, "p_eff": _fitted_density(block) - elpd, "pareto_k": shape}))
     result = _collect(blocks, rows)

@@ -28,7 +28,8 @@ def diagnose(chains: Chains, names: Sequence[str]) -> pd.DataFrame:
         by_parameter = by_parameter[..., : by_parameter.shape[-1] // 2 * 2].reshape(len(names), 2, -1)
     dataset = arviz.convert_to_dataset(np.moveaxis(by_parameter, 0, -1))
     with np.errstate(divide="ignore", invalid="ignore"):
-        columns = {f"ess_{method}": arviz.ess(dataset, method=method)["x"] for method in ("bulk", "tail")}
+        columns = {"ess_bulk": arviz.ess(dataset, method="bulk")["x"]}
+        columns["ess_tail"] = arviz.ess(dataset, method="tail", prob=(0.05, 0.95))["x"]
         columns["r_hat"] = arviz.rhat(dataset)["x"]
     return pd.DataFrame(columns, pd.Index(names, name="parameter"))
 

@@ -12,6 +12,7 @@ from explirt.errors import ModelError
 from explirt.inference.comparison import Nesting
 from explirt.measurement import m2
 from explirt.measurement.moments import ItemDerivatives, Support, implied_moments
+from explirt.numerics.threads import Threads
 
 _BEAM = 20  # Sets of attributes kept at each size, which is all of them for up to six attributes.
 
@@ -28,10 +29,10 @@ def limited_information(
         values = slopes[:, cell - item.cells.start, None] * [-1, 1]
         derivatives.append(ItemDerivatives(np.arange(item.params.start, item.params.stop), values))
     support = Support(v, list(np.stack([1 - p, p], axis=1)[structure.cell]))
-    group = m2.Group(
-        patterns.responses, implied_moments(support, derivatives, structure.n_params, True), patterns.counts
-    )
-    return m2.m2_test([m2.compare_moments([2] * len(structure.items), [group])], alpha)
+    with Threads(1):  # On a busy machine, the threads of BLAS make this several times slower.
+        implied = implied_moments(support, derivatives, structure.n_params, True)
+        group = m2.Group(patterns.responses, implied, patterns.counts)
+        return m2.m2_test([m2.compare_moments([2] * len(structure.items), [group])], alpha)
 
 
 def validate_q(

@@ -11,6 +11,7 @@ from explirt.dcm.patterns import Counts, Patterns
 from explirt.dcm.structure import Structure
 
 EMPTY = 1e-30  # The size of a group with nobody in it, which still lets its derivative be computed.
+_DORMANT = 1e-7  # EM leaves alone a group that expects fewer persons; with many attributes, most groups do.
 
 
 class Point(NamedTuple):
@@ -45,11 +46,14 @@ def starting_point(structure: Structure, patterns: Patterns, rng: np.random.Gene
 
 def em_step(structure: Structure, patterns: Patterns, point: Point) -> tuple[float, Point]:
     """Return the log-likelihood at a point, and the next point."""
-    counts = patterns.expect(structure.cell, point.p, point.v)
+    n, v = len(patterns.of_person), point.v.copy()
+    live = n * v > _DORMANT
+    counts = patterns.expect(structure.cell.compress(live, axis=1), point.p, v[live])
+    v[live] = counts.persons / n
     answers = counts.right + counts.wrong + 1e-200
     p = isotonic(counts.right / answers, answers + 1e-9, structure.edges, structure.owner)
     beta = _logistic_step(structure, point, counts) if len(point.beta) else point.beta
-    return counts.llf, make_point(structure, p, beta, counts.persons / len(patterns.of_person))
+    return counts.llf, make_point(structure, p, beta, v)
 
 
 def _logistic_step(structure: Structure, point: Point, counts: Counts) -> np.ndarray:

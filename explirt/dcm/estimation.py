@@ -19,6 +19,7 @@ _STARTS_AT_ONCE, _MOST_STARTS = 8, 32
 _SAME_MAXIMUM = 0.3  # Starts stop short, so those this close in log-likelihood count as one maximum.
 _STEPS_A_ROUND = 12
 _RELEASE_GAIN = 1e-7  # A constraint is let go if that promises more log-likelihood than this.
+_LEVEL = 1e-6  # A whole round that gains less is creeping along a ridge, such as towards an infinite logit.
 _WORTH_THREADS = 50_000  # Patterns times groups; with fewer, the threads only wait for the interpreter.
 
 
@@ -68,7 +69,7 @@ def times_reached(llfs: np.ndarray) -> int:
 
 def _refine(structure: Structure, patterns: Patterns, point: Point, maxiter: int, bar: Any) -> tuple[Point, bool]:
     """Alternate EM, which finds the constraints that bind, with Newton's method, which converges under them."""
-    n = len(patterns.of_person)
+    n, reached = len(patterns.of_person), -np.inf
     while maxiter > 0:
         point = run_em(structure, patterns, point, 1e-3, min(maxiter, 100))[1]
         growing = patterns.expect(structure.cell, point.p, point.v).persons > n * point.v
@@ -79,9 +80,10 @@ def _refine(structure: Structure, patterns: Patterns, point: Point, maxiter: int
         )
         point, maxiter = chart.point(optimum.x), maxiter - max(optimum.iterations, 1)
         released = _release(structure, patterns, point)
+        gain, reached = optimum.evaluation.value - reached, optimum.evaluation.value
         if released is not None:
             point = released
-        elif optimum.converged:
+        elif optimum.converged or (steps == _STEPS_A_ROUND and abs(gain) < _LEVEL):
             return point, True
     return point, False
 

@@ -37,6 +37,8 @@ def read_q_matrix(q_matrix: Any, responses: ItemResponses) -> pd.DataFrame:
         )
     if len(names) == 0:
         raise DataError("The Q-matrix has no attributes. Give it a column of 0 and 1 for each.")
+    if len(taken := names.intersection(["Intercept", "profile"])):
+        raise DataError(f"The results keep the names {listing(taken)} for rows of their own. Rename these attributes.")
     values = np.column_stack([numeric_values(q[name], "an attribute of the Q-matrix") for name in q.columns])
     _require_entries(values, responses.items[position], names)
     return pd.DataFrame(values.astype(np.int64), responses.items[position], list(names))
@@ -97,7 +99,7 @@ def binary_matrix(responses: ItemResponses, items: pd.Index, categories: pd.Inde
     """
     found, name = responses.categories, responses.categories.name
     if categories is None:
-        if len(found) != 2 or (found.dtype.kind in "iuf" and found[1] - found[0] != 1):
+        if len(found) != 2 or (found.dtype.kind in "iuf" and list(found) not in ([0, 1], [1, 2])):
             raise DataError(
                 f"The response {name!r} must hold both wrong and right answers, coded 0 and 1, but holds "
                 f"{listing(found)}. Recode it, with missing values for codes that mean no answer."

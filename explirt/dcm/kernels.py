@@ -5,56 +5,93 @@ are described in `explirt.dcm.patterns.Patterns`. ``v`` need not sum to 1.
 """
 
 import math
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from explirt.numerics.jit import kernel
+from explirt.numerics import jit
+from explirt.numerics.lanes import LANES, inlined, lanes, total, views
 
 EDGE = 1e-12  # Probabilities are kept this far from 0 and 1, so that no answer is impossible.
 NORMAL, LOGNORMAL, GAMMA, BETA = range(4)
 
+# With fast maths, the last bit depends on where arrays lie in memory, and then a seed does not fix a chain.
+kernel = partial(jit.kernel, fastmath=False)
 
-def _inlined(function):  # type: ignore[no-untyped-def]
-    return kernel(function, inline="always")
+
+class _Trees(NamedTuple):
+    """The prefix trees, with rows of groups padded to whole vectors.
+
+    ``answers`` has the probability of each answer, and ``table`` that of the answers that lead to each node.
+    ``joint`` holds one pattern's P(pattern, group), up to a factor.
+    """
+
+    nodes: np.ndarray
+    leaves: np.ndarray
+    answers: np.ndarray
+    table: np.ndarray
+    joint: np.ndarray
+
+
+class _Tallies(NamedTuple):
+    """The expected persons of each group who pass through each node, and who give each answer."""
+
+    passing: np.ndarray
+    answering: np.ndarray
 
 
 @kernel
-def _node_products(p: np.ndarray, v: np.ndarray, cell: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Return, for each node and group, the probability of the answers that lead to the node."""
+def _plant(p: np.ndarray, v: np.ndarray, cell: np.ndarray, nodes: np.ndarray, leaves: np.ndarray) -> _Trees:
+    """Fill in the answers' probabilities and the roots."""
     n_items, n_groups = cell.shape
-    answers = np.empty((2 * n_items, n_groups))
+    width = -(-n_groups // LANES) * LANES
+    answers, table = np.zeros((2 * n_items, width)), np.empty((len(nodes), width))
     for j in range(n_items):
         for g in range(n_groups):
             right = min(max(p[cell[j, g]], EDGE), 1 - EDGE)
             answers[2 * j, g], answers[2 * j + 1, g] = 1 - right, right
-    table = np.empty((len(nodes), n_groups))
-    for g in range(n_groups):
-        table[0, g], table[1, g] = 1.0, v[g]
-    for node in range(2, len(nodes)):
-        parent, answer = nodes[node, 0], nodes[node, 1]
-        for g in range(n_groups):
-            table[node, g] = table[parent, g] * answers[answer, g]
-    return table
+    for g in range(width):
+        table[0, g], table[1, g] = 1.0, v[g] if g < n_groups else 0.0
+    return _Trees(nodes, leaves, answers, table, np.empty(width))
 
 
-@_inlined
-def _joint(table: np.ndarray, leaves: np.ndarray, i: int, joint: np.ndarray) -> tuple[float, float]:
-    """Fill in P(pattern i, group) up to a factor. Return its sum, and the log of that factor."""
-    a, b, c, d = leaves[i, 0], leaves[i, 1], leaves[i, 2], leaves[i, 3]
-    total, log_factor = 0.0, 0.0
-    for g in range(len(joint)):
-        joint[g] = table[a, g] * table[b, g] * table[c, g] * table[d, g]
-        total += joint[g]
-    for run in range(4, leaves.shape[1], 4):
-        a, b, c, d = leaves[i, run], leaves[i, run + 1], leaves[i, run + 2], leaves[i, run + 3]
-        scale = 1.0
-        if total < 1e-30:
-            scale, log_factor = 1 / total, log_factor + math.log(total)
-        total = 0.0
-        for g in range(len(joint)):
-            joint[g] *= scale * table[a, g] * table[b, g] * table[c, g] * table[d, g]
-            total += joint[g]
-    return total, log_factor
+@inlined
+def _multiply_out(t: Any, n_nodes: int, width: int) -> None:
+    for node in range(2, n_nodes):
+        parent, answer = t.nodes[node, 0], t.nodes[node, 1]
+        for g in lanes(width):
+            t.table[node, g] = t.table[parent, g] * t.answers[answer, g]
+
+
+@inlined
+def _joint(t: Any, i: int, n_runs: int, width: int) -> tuple[float, float]:
+    """Fill in ``joint`` for pattern i. Return its sum, and the log of the factor that it lacks."""
+    a, b, c, d = t.leaves[i, 0], t.leaves[i, 1], t.leaves[i, 2], t.leaves[i, 3]
+    sums, log_factor = 0.0, 0.0
+    for g in lanes(width):
+        t.joint[g] = (t.table[a, g] * t.table[b, g]) * (t.table[c, g] * t.table[d, g])
+        sums += t.joint[g]
+    for run in range(4, n_runs, 4):
+        a, b, c, d = t.leaves[i, run], t.leaves[i, run + 1], t.leaves[i, run + 2], t.leaves[i, run + 3]
+        so_far, scale, sums = total(sums), 1.0, 0.0
+        if so_far < 1e-30:
+            scale, log_factor = 1 / so_far, log_factor + math.log(so_far)
+        for g in lanes(width):
+            t.joint[g] = t.joint[g] * scale * (t.table[a, g] * t.table[b, g]) * (t.table[c, g] * t.table[d, g])
+            sums += t.joint[g]
+    return total(sums), log_factor
+
+
+@kernel
+def _fill_posterior(trees: _Trees, llf: np.ndarray, weights: np.ndarray) -> None:
+    t, n_runs, width = views(trees), trees.leaves.shape[1], len(trees.joint)
+    _multiply_out(t, len(trees.nodes), width)
+    for i in range(len(llf)):
+        likelihood, log_factor = _joint(t, i, n_runs, width)
+        llf[i], scale = math.log(likelihood) + log_factor, 1 / likelihood
+        for g in range(weights.shape[1]):
+            weights[i, g] = scale * t.joint[g]
 
 
 @kernel
@@ -62,14 +99,41 @@ def posterior(
     p: np.ndarray, v: np.ndarray, cell: np.ndarray, nodes: np.ndarray, leaves: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each pattern's log-likelihood and its probability of each group."""
-    table, joint = _node_products(p, v, cell, nodes), np.empty(len(v))
     llf, weights = np.empty(len(leaves)), np.empty((len(leaves), len(v)))
-    for i in range(len(leaves)):
-        total, log_factor = _joint(table, leaves, i, joint)
-        llf[i] = math.log(total) + log_factor
-        for g in range(len(v)):
-            weights[i, g] = joint[g] / total
+    _fill_posterior(_plant(p, v, cell, nodes, leaves), llf, weights)
     return llf, weights
+
+
+@kernel
+def _tally(trees: _Trees, counts: np.ndarray, tallies: _Tallies) -> float:
+    """Share each pattern's persons among the groups, and pass them down to the roots. Return the log-likelihood."""
+    t, (passing, answering), n_runs, width = views(trees), views(tallies), trees.leaves.shape[1], len(trees.joint)
+    n_nodes, llf, product = len(trees.nodes), 0.0, 1.0
+    _multiply_out(t, n_nodes, width)
+    for i in range(len(counts)):
+        likelihood, log_factor = _joint(t, i, n_runs, width)
+        llf += counts[i] * log_factor
+        if counts[i] == 1 and likelihood > 1e-100:  # One logarithm serves many patterns.
+            product *= likelihood
+            if not 1e-200 < product < 1e200:
+                llf, product = llf + math.log(product), 1.0
+        else:
+            llf += counts[i] * math.log(likelihood)
+        scale = counts[i] / likelihood
+        for run in range(0, n_runs, 4):
+            a, b, c, d = t.leaves[i, run], t.leaves[i, run + 1], t.leaves[i, run + 2], t.leaves[i, run + 3]
+            for g in lanes(width):
+                persons = scale * t.joint[g]
+                passing[a, g] += persons
+                passing[b, g] += persons
+                passing[c, g] += persons
+                passing[d, g] += persons
+    for node in range(n_nodes - 1, 1, -1):
+        parent, answer = t.nodes[node, 0], t.nodes[node, 1]
+        for g in lanes(width):
+            answering[answer, g] += passing[node, g]
+            passing[parent, g] += passing[node, g]
+    return llf + math.log(product)
 
 
 @kernel
@@ -77,38 +141,14 @@ def expected_counts(
     p: np.ndarray, v: np.ndarray, cell: np.ndarray, nodes: np.ndarray, leaves: np.ndarray, counts: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
     """Return the log-likelihood, the expected right and wrong answers by cell, and the expected persons by group."""
-    n_items, n_groups = cell.shape
-    table, joint = _node_products(p, v, cell, nodes), np.empty(n_groups)
-    passing, llf, product = np.zeros(table.shape), 0.0, 1.0
-    for i in range(len(leaves)):
-        total, log_factor = _joint(table, leaves, i, joint)
-        llf += counts[i] * log_factor
-        if counts[i] == 1 and total > 1e-100:  # One logarithm serves many patterns.
-            product *= total
-            if not 1e-200 < product < 1e200:
-                llf, product = llf + math.log(product), 1.0
-        else:
-            llf += counts[i] * math.log(total)
-        scale = counts[i] / total
-        for run in range(0, leaves.shape[1], 2):
-            a, b = leaves[i, run], leaves[i, run + 1]
-            for g in range(n_groups):
-                passing[a, g] += scale * joint[g]
-            for g in range(n_groups):
-                passing[b, g] += scale * joint[g]
-    answers = np.zeros((2 * n_items, n_groups))
-    for node in range(len(nodes) - 1, 1, -1):
-        parent, answer = nodes[node, 0], nodes[node, 1]
-        for g in range(n_groups):
-            answers[answer, g] += passing[node, g]
-        for g in range(n_groups):
-            passing[parent, g] += passing[node, g]
-    right, wrong = np.zeros(len(p)), np.zeros(len(p))
-    for j in range(n_items):
-        for g in range(n_groups):
-            wrong[cell[j, g]] += answers[2 * j, g]
-            right[cell[j, g]] += answers[2 * j + 1, g]
-    return llf + math.log(product), right, wrong, passing[1].copy()
+    trees = _plant(p, v, cell, nodes, leaves)
+    passing, answering = np.zeros(trees.table.shape), np.zeros(trees.answers.shape)
+    llf, right, wrong = _tally(trees, counts, _Tallies(passing, answering)), np.zeros(len(p)), np.zeros(len(p))
+    for j in range(len(cell)):
+        for g in range(len(v)):
+            wrong[cell[j, g]] += answering[2 * j, g]
+            right[cell[j, g]] += answering[2 * j + 1, g]
+    return llf, right, wrong, passing[1, : len(v)].copy()
 
 
 @kernel

@@ -12,7 +12,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from explirt.bayes import crossvalidation, diagnostics
 from explirt.bayes.checks import CountCheck
 from explirt.bayes.crossvalidation import PredictiveDensity
-from explirt.bayes.extra import require
+from explirt.bayes.extra import arviz_data
 from explirt.bayes.sampler import Chains, require_count, sample_nuts
 from explirt.dcm import assessment, replication
 from explirt.dcm.classification import Classifier
@@ -92,7 +92,7 @@ class DCMPosterior(Classifier):
         """Choose evenly spaced draws, or all of them."""
         if n_draws is None:
             return np.arange(len(self._p))
-        require_count("n_draws", n_draws)
+        require_count("n_draws", n_draws, 25)
         return np.linspace(0, len(self._p) - 1, min(n_draws, len(self._p))).round().astype(int)
 
     def _probabilities(self) -> tuple[np.ndarray, np.ndarray]:
@@ -127,6 +127,14 @@ class DCMPosterior(Classifier):
     def item_params(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the ``mean``, ``sd`` and ``1 - alpha`` interval of each item's probabilities of a right answer."""
         return diagnostics.describe(pd.DataFrame(self._p, columns=self.model.structure.cell_labels), alpha)
+
+    def discrimination(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the ``mean``, ``sd`` and ``1 - alpha`` interval of each item's P(right | all) - P(right | none)."""
+        structure = self.model.structure
+        low, high = structure.extremes
+        return diagnostics.describe(
+            pd.DataFrame(self._p[:, high] - self._p[:, low], None, structure.item_labels), alpha
+        )
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the posterior as tables, with intervals of level ``1 - alpha`` and the sampler's diagnostics."""
@@ -229,18 +237,15 @@ class DCMPosterior(Classifier):
         return crossvalidation.compare_densities({name: fit.loo() for name, fit in results.items()})
 
     def to_arviz(self, log_likelihood: bool = False) -> Any:
-        """Return the draws as ArviZ's ``InferenceData``, with each person's ``log_likelihood`` if asked for."""
-        values = self._chains.values
-        groups = {"posterior": dict(zip(self.draws.columns, np.moveaxis(values, -1, 0), strict=True))}
-        if log_likelihood:
-            rows = self._rows()
-            by_person = np.vstack(list(self._log_likelihood()))[rows].T.reshape(*values.shape[:2], -1)
-            groups |= {
-                "log_likelihood": {"y": by_person},
-                "dims": {"y": ["person"]},
-                "coords": {"person": rows.index.array},
-            }
-        return require("arviz").from_dict(sample_stats=self._chains.stats, **groups)
+        """Return the draws in ArviZ's format, with each person's ``log_likelihood`` if asked for."""
+        values, stats = self._chains.values, self._chains.stats
+        posterior = dict(zip(self.draws.columns, np.moveaxis(values, -1, 0), strict=True))
+        groups = {"posterior": posterior, "sample_stats": stats}
+        if not log_likelihood:
+            return arviz_data(groups)
+        rows = self._rows()
+        groups["log_likelihood"] = {"y": np.vstack(list(self._log_likelihood()))[rows].T.reshape(*values.shape[:2], -1)}
+        return arviz_data(groups, dims={"y": ["person"]}, coords={"person": rows.index.to_numpy()})
 
     def save(self, fname: str | PathLike[str], remove_data: bool = False) -> None:
         """Write the draws to an archive that `explirt.load` opens; ``remove_data`` leaves the persons' data out."""

@@ -81,9 +81,8 @@ def _require_support(name: str, role: str, monotone: bool, family: float) -> Non
         cure = "is a logit coefficient, so give it a normal prior" if family == BETA else "takes a beta prior"
         raise ModelError(f"The prior does not suit {name!r}, which {cure}.")
     if family in (LOGNORMAL, GAMMA) and not (role == "main_effect" and monotone):
-        raise ModelError(
-            f"The prior on {name!r} allows only positive values, but it may be negative. Use a normal one."
-        )
+        cure = "Use a normal one, or set monotone=True." if role == "main_effect" else "Use a normal one."
+        raise ModelError(f"The prior on {name!r} allows only positive values, but it may be negative. {cure}")
 
 
 def describe_priors(structure: Structure, rows: np.ndarray, concentration: float) -> str:

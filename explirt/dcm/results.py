@@ -1,7 +1,7 @@
 """A diagnostic model fitted by maximum likelihood."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from explirt.dcm.em import Point
 from explirt.dcm.estimation import Estimate, estimate, times_reached
 from explirt.dcm.model import DCM
 from explirt.dcm.replication import simulate
-from explirt.errors import DataWarning, IdentificationWarning, listing, warn
+from explirt.errors import DataWarning, IdentificationWarning, ModelError, listing, warn
 from explirt.inference.comparison import Nesting
 from explirt.inference.results import LikelihoodResults, ResultsWrapper
 from explirt.inference.summary import Summary
@@ -122,7 +122,7 @@ class DCMResults(Classifier, LikelihoodResults):
             ``difference`` and its ``se``, and ``gdi``, the variance of the probability over the population.
         """
         structure, (p, _, v) = self.model.structure, self._point
-        low, high = np.array([(item.cells.start, item.cells.stop - 1) for item in structure.items]).T
+        low, high = structure.extremes
         contrasts = 1.0 * (high[:, None] == np.arange(len(p))) - (low[:, None] == np.arange(len(p)))
         se, table = np.sqrt(np.diag(self._uncertainty.covariance(contrasts))), p[structure.cell]
         columns = {"none": p[low], "all": p[high], "difference": contrasts @ p, "se": np.where(se > 1e-10, se, np.nan)}
@@ -197,8 +197,8 @@ class DCMResults(Classifier, LikelihoodResults):
                 f"The data do not determine some parameters of {' and '.join(parts)}, which have no standard errors."
             )
             found.append((f"{message} Simplify the model, or use fit_bayes().", IdentificationWarning))
-        rise = np.array([self._point.p[item.cells][-1] - self._point.p[item.cells][0] for item in structure.items])
-        if len(useless := structure.item_labels[rise < 1e-6]):
+        with_none, with_all = self._point.p[structure.extremes]
+        if len(useless := structure.item_labels[with_all - with_none < 1e-6]):
             message = f"Masters do no better than others on the items {listing(useless)}."
             found.append((f"{message} Check their scoring and their rows of the Q-matrix.", DataWarning))
         return found
@@ -221,12 +221,12 @@ class DCMResults(Classifier, LikelihoodResults):
         """Forget the persons and their responses, here and in the model."""
         self.model._remove_data()
 
-    def _term_columns(self) -> dict[str, range]:
-        structure = self.model.structure
-        return {
-            str(label): range(len(self.params))[i.params]
-            for label, i in zip(structure.item_labels, structure.items, strict=True)
-        }
+    def predict(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not available: persons are scored by `attribute_probabilities`, and items by `probabilities_by_class`."""
+        raise ModelError("A diagnostic model has no predict. Use attribute_probabilities or probabilities_by_class.")
+
+    def _term_columns(self) -> NoReturn:
+        raise ModelError("A diagnostic model has no formula terms. Use wald_test or compare_lr_test.")
 
     def _nesting(self, restricted: Any) -> Nesting:
         if not isinstance(restricted.model, DCM):

@@ -17,6 +17,7 @@ from explirt.errors import LimitError
 MAX_CLASSES = 2**14
 MAX_ATTRIBUTES = 62
 MAX_ITEM_CELLS = 256
+MAX_CELLS = 2**13  # The information matrix is dense.
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,11 @@ class Structure:
         monotone = kind != "gdina" if self.monotone is None else self.monotone
         self.items.append(Item(kind, monotone, cells, params, held, design, terms, roles))
         self.n_cells, self.n_params = cells.stop, params.stop
+        if self.n_cells > MAX_CELLS:
+            raise LimitError(
+                f"The items have more than {MAX_CELLS} probabilities to estimate, which is the limit. Use fewer "
+                'items, or the kind "dina" or "dino" for those with many attributes.'
+            )
         return cells.start + cell
 
     @cached_property
@@ -147,6 +153,11 @@ class Structure:
         ]
         levels = [self.item_labels[self.owner], np.concatenate(mastered)]
         return pd.MultiIndex.from_arrays(levels, names=[self.item_labels.name, "mastered"])
+
+    @cached_property
+    def extremes(self) -> np.ndarray:
+        """Two rows: each item's cell with none of its attributes, and its cell with all of them."""
+        return np.array([(item.cells.start, item.cells.stop - 1) for item in self.items]).T
 
     @cached_property
     def identified(self) -> np.ndarray:

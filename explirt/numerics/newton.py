@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -61,7 +61,7 @@ class _Quadratic:
         self._eigen: Any = None
         shifted = self.information + _FLAT * np.eye(len(scale))
         factor, failed = linalg.lapack.dpotrf(shifted, lower=True, overwrite_a=True)
-        self.concave = not failed
+        self.factor, self.concave = factor, not failed
         self.newton = linalg.lapack.dpotrs(factor, self.gradient, lower=True)[0] if self.concave else self.step(np.inf)
 
     def gain(self, step: np.ndarray) -> float:
@@ -86,6 +86,33 @@ class _Quadratic:
         return np.asarray(vectors @ step)
 
 
+class NewtonStep(NamedTuple):
+    """A step to the top of the local quadratic, what it gains, and the most that it moves a coordinate in SEs."""
+
+    step: np.ndarray
+    gain: float
+    shift: float
+    concave: bool
+
+
+def _units(at: Evaluation, last: Any = 0.0) -> np.ndarray:
+    # A scale that shrinks slowly keeps steps short along a direction whose curvature has just vanished.
+    diagonal = np.sqrt(np.abs(np.diag(at.information)))
+    return np.asarray(np.maximum(np.maximum(diagonal, 0.5 * last), 1e-8 * diagonal.max() + 1e-100))
+
+
+def newton_step(at: Evaluation) -> NewtonStep:
+    """Describe the Newton step from a point."""
+    if at.gradient.size == 0 or not _usable(at):
+        return NewtonStep(np.zeros_like(at.gradient), 0.0, 0.0, False)
+    model = _Quadratic(at, _units(at))
+    gain = model.gain(model.newton)
+    shift = np.sqrt(2 * abs(gain))
+    if model.concave:
+        shift = np.max(np.abs(model.newton) / np.sqrt(np.diag(linalg.lapack.dpotri(model.factor, lower=True)[0])))
+    return NewtonStep(model.newton / model.scale, gain, float(shift), model.concave)
+
+
 def _secant_update(information: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray | None:
     """Apply the BFGS update; ``None`` where the last step did not see a concave objective."""
     image = information @ step
@@ -104,6 +131,7 @@ def maximize(
     reuse: int = 0,
     at_start: Evaluation | None = None,
     max_step: float = np.inf,
+    noise: float = 0.0,
     on_step: Callable[[Evaluation], None] | None = None,
 ) -> Optimum:
     """Maximise a smooth function.
@@ -123,6 +151,8 @@ def maximize(
         The objective at ``start``, if known. Its information may be approximate.
     max_step : float
         The most that one step may change any coordinate.
+    noise : float
+        The error of the values. A step that promises less is judged by the gradients at its ends.
     on_step : callable
         Called after each step.
     """
@@ -133,12 +163,10 @@ def maximize(
         return Optimum(x, here, 0.0 if x.size == 0 else np.inf, x.size == 0, 0, True)
     radius, scale, iterations = np.inf, np.zeros(x.size), 0
     while True:
-        # A scale that shrinks slowly keeps steps short along a direction whose curvature has just vanished.
-        diagonal = np.sqrt(np.abs(np.diag(here.information)))
-        scale = np.maximum(np.maximum(diagonal, 0.5 * scale), 1e-8 * diagonal.max() + 1e-100)
+        scale = _units(here, scale)
         model = _Quadratic(here, scale)
         gain = model.gain(model.newton)
-        noise = 1e-14 * abs(here.value)
+        rounding = 1e-14 * abs(here.value)
         if gain < tolerance or iterations >= maxiter:
             return Optimum(x, here, gain, gain < tolerance, iterations, age == 0)
         for _ in range(40):
@@ -148,12 +176,14 @@ def maximize(
                 step = model.step(radius)
             length, expected = float(np.linalg.norm(step)), model.gain(step)
             trial = objective(x + step / scale, age >= reuse)
-            achieved = trial.value - here.value + noise if _usable(trial) else -np.inf
+            achieved = trial.value - here.value + rounding if _usable(trial) else -np.inf
+            if expected < noise and abs(achieved) < 3 * noise:
+                achieved = float((here.gradient + trial.gradient) @ (step / scale)) / 2
             if achieved < 0.25 * expected:
                 radius = 0.35 * length
             elif achieved > 0.7 * expected:
                 radius = max(radius, 2.5 * length)
-            if achieved > 0 or age > 0 or expected < max(0.01 * tolerance, noise):
+            if achieved > 0 or age > 0 or expected < max(0.01 * tolerance, rounding):
                 break
         if achieved <= 0:
             if age == 0:  # Not even a tiny step helps: the objective is flat to its own precision.

@@ -1,0 +1,1 @@
+"""Terms and data to arrays, with the recipe that replays this on new data."""

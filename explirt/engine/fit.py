@@ -1,0 +1,225 @@
+"""Finding the maximum: first steps on a rough rule, then finer rules until they agree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from explirt.engine.kernels.records import GRADIENT, INFORMATION, VALUE
+from explirt.engine.likelihood import Likelihood, Sums
+from explirt.engine.problem import Chart
+from explirt.engine.rules import DEEPEST_PRODUCT, LAPLACE, Rule, cost, ladder
+from explirt.numerics.newton import Evaluation, Optimum, maximize, newton_step
+
+SHIFT_TOLERANCE = 0.02  # In standard errors.
+_CHEAP = 2e5  # Rows times nodes. A pass this short is no reason to use a coarse rule.
+_COSTLY = 3e6  # Above this, the last digits of the maximum are left to one Newton step.
+_BUDGET = 3e10
+_MOST_DRIFT = 0.01  # Louis's information holds the nodes still, which is wrong for a rule that drifts more.
+_SAMPLE = 4000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Where a fit ended.
+
+    Attributes
+    ----------
+    x : ndarray
+        The free coordinates.
+    value : float
+        The log-likelihood plus any log prior.
+    information : ndarray
+        Minus the Hessian in x.
+    rule, working_rule : Rule
+        The rule of the value, and the coarsest one under which the estimates had settled.
+    error : float
+        How much the last refinement of the rule changed the value; NaN where that is not measured.
+    accurate : bool
+        False if the rules ran out before they agreed.
+    effects : list
+        For each crossed term its modes and their conditional covariances.
+    """
+
+    x: np.ndarray
+    value: float
+    information: np.ndarray
+    converged: bool
+    iterations: int
+    rule: Rule
+    working_rule: Rule
+    error: float
+    accurate: bool
+    effects: list[tuple[np.ndarray, np.ndarray]]
+
+
+def value_tolerance(persons: float) -> float:
+    """Give the change in log-likelihood that a finer rule may make."""
+    return float(np.clip(1e-5 * persons, 0.02, 0.1))
+
+
+class Search:
+    """The objective in the free coordinates, under any rule, with one count of steps.
+
+    Parameters
+    ----------
+    on_step : callable
+        Called with the objective after each step.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, chart: Chart, maxiter: int = 200, on_step: Callable[[Evaluation], None] | None = None
+    ) -> None:
+        self.likelihood, self.chart, self.steps_left, self.on_step = likelihood, chart, maxiter, on_step
+        self.patterns, self.steps = likelihood.patterns, 0
+        self.exact = self.patterns.outcomes.family.laplace_is_exact or self.patterns.depth == 0
+        self.holds_nodes = False  # Whether the rule is trusted to be accurate.
+        self.last: Sums
+
+    def at(self, x: np.ndarray, rule: Rule, want: int) -> Evaluation:
+        """Evaluate the objective; the information is the likelihood's own, however good."""
+        self.likelihood.tolerance, self.likelihood.slack = (1e-3, 1e-3) if self.holds_nodes else (1e-8, 1e-10)
+        with np.errstate(all="ignore"):
+            self.last = sums = self.likelihood.evaluate(self.chart.coefficients(x), rule, want)
+            return self.chart.pull_back(x, Evaluation(sums.value, sums.gradient, sums.information))
+
+    def differenced(self, x: np.ndarray, rule: Rule, here: Evaluation, columns: np.ndarray) -> Evaluation:
+        """Replace some columns of the information by differences of the exact gradient."""
+        information, share = here.information.copy(), 1e-4 if self.likelihood.has_exact_information else 1e-2
+        steps = share / np.sqrt(np.maximum(np.abs(np.diag(information)), 1.0))
+        for j in columns:
+            moved = self.at(x + steps[j] * (np.arange(len(x)) == j), rule, GRADIENT)
+            information[:, j] = (here.gradient - moved.gradient) / steps[j]
+        block = information[np.ix_(columns, columns)]
+        information[columns] = information[:, columns].T
+        information[np.ix_(columns, columns)] = (block + block.T) / 2
+        return replace(here, information=information) if np.isfinite(information).all() else here
+
+    def informed(self, x: np.ndarray, rule: Rule) -> Evaluation:
+        """Evaluate the objective with the observed information of this rule."""
+        everything = np.arange(len(x))
+        if not self.likelihood.has_exact_information:
+            # The determinant hardly bends in the other coefficients where each person has been integrated out.
+            few = rule.nodes < 5 or len(x) <= 12
+            return self.differenced(x, rule, self.at(x, rule, INFORMATION), everything if few else self.chart.spreads())
+        if rule.nodes > 1 or self.patterns.depth == 0:
+            here = self.at(x, rule, INFORMATION)
+            still = self.holds_nodes or self.last.drift < _MOST_DRIFT / 10
+            return here if still else self.differenced(x, rule, here, everything)
+        guide = self.at(x, Rule(3, 3) if self.exact else ladder(self.patterns)[0], INFORMATION) if self.patterns.depth <= DEEPEST_PRODUCT else None
+        here = replace(self.at(x, rule, GRADIENT), information=np.eye(len(x)) if guide is None else guide.information)
+        return here if self.exact and guide is not None else self.differenced(x, rule, here, everything)
+
+    def climb(self, x: np.ndarray, rule: Rule, tolerance: float, start: Evaluation | None = None, reuse: int = 0, most: int = 10**9) -> Optimum:
+        """Maximise under one rule. ``start`` is the objective at x, with any information that is near enough."""
+
+        def objective(x: np.ndarray, with_information: bool) -> Evaluation:
+            if with_information and self.likelihood.has_exact_information:
+                return self.informed(x, rule)
+            return self.at(x, rule, INFORMATION if with_information else GRADIENT)
+
+        optimum = maximize(
+            objective,
+            x,
+            tolerance=tolerance,
+            maxiter=min(most, self.steps_left),
+            reuse=reuse,
+            at_start=start,
+            max_step=2.0,
+            noise=1e-3,
+            on_step=self.on_step,
+        )
+        self.steps_left, self.steps = self.steps_left - optimum.iterations, self.steps + optimum.iterations
+        return optimum
+
+    def settle(self, x: np.ndarray, rule: Rule, information: np.ndarray, here: Evaluation | None = None) -> Optimum:
+        """Converge under a rule from a nearby point, by quasi-Newton steps."""
+        here = replace(here or self.at(x, rule, GRADIENT), information=information)
+        plain = self.likelihood.has_exact_information
+        tolerance = 1e-8 if plain and cost(self.patterns, rule) < _COSTLY else 2e-5
+        return self.climb(x, rule, tolerance, here, reuse=6 if plain and self.holds_nodes else 30)
+
+    def approach(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Come near the maximum under the rough rule, on a sample of the persons where there are many."""
+        search, step = self, len(self.patterns) // max(_SAMPLE, 40 * len(x))
+        if step >= 3 and self.likelihood.has_exact_information:
+            sample = Likelihood(self.patterns.thinned(step), self.likelihood.threads)
+            search = Search(sample, self.chart, min(8, self.steps_left), self.on_step)
+        search.holds_nodes, rule = True, LAPLACE if self.exact else ladder(self.patterns)[0]
+        search.holds_nodes = not self.exact
+        tolerance = 0.1 if search is self else 0.02 * len(x) * step
+        optimum = search.climb(x, rule, tolerance, most=30)
+        if search is not self:
+            self.steps, self.steps_left = search.steps, self.steps_left - search.steps
+        x = self.chart.orient(optimum.x)
+        return x, (optimum.evaluation if x is optimum.x else search.at(x, ladder(self.patterns)[0], INFORMATION)).information
+
+    def finish(self, optimum: Optimum, rule: Rule, finest: Evaluation | None = None) -> Estimate:
+        """Compute the information, and take the last Newton step, which is too small to need a check."""
+        for _ in range(3):
+            effects, x = self.likelihood.effects(), self.chart.orient(optimum.x)
+            if x is not optimum.x:
+                finest = None
+            fresh = optimum.fresh and x is optimum.x and self.likelihood.has_exact_information
+            here = optimum.evaluation if fresh else self.informed(x, rule)
+            if not optimum.converged or newton_step(here).gain < 1e-3:
+                break
+            optimum, finest = self.settle(x, rule, here.information, here), None  # The quasi-Newton matrix had misled.
+        here = replace(finest or here, information=here.information)
+        step, value = newton_step(here), here.value
+        if optimum.converged and step.concave and step.gain < 0.05 and np.abs(step.step).max(initial=0) < 0.05:
+            x, value = x + step.step, value + step.gain
+        return Estimate(x, value, here.information, optimum.converged, self.steps, rule, rule, np.nan, True, effects)
+
+
+def _change(search: Search, coarse: Sums) -> float:
+    """Measure the change since a coarser rule. The persons' changes may cancel by accident, so their spread counts."""
+    spread = np.sqrt(search.patterns.weight @ (search.last.by_pattern - coarse.by_pattern) ** 2)
+    return float(max(abs(search.last.value - coarse.value), 2 * spread))
+
+
+def _refine(search: Search, x: np.ndarray, information: np.ndarray) -> Estimate:
+    patterns, tolerance = search.patterns, value_tolerance(search.patterns.weight.sum())
+    rules = ladder(patterns)[1:]
+    first = max([0] + [rung for rung in range(3) if cost(patterns, rules[rung]) <= _CHEAP])
+    rules = rules[first : first + 2] + [rule for rule in rules[first + 2 :] if cost(patterns, rule) <= _BUDGET]
+    search.holds_nodes, rule = True, rules[0]
+    optimum = search.settle(x, rule, information)
+    estimate, error = None, np.nan
+    for finer in rules[1:] if optimum.converged else []:
+        coarse = search.last
+        here = search.at(optimum.x, finer, GRADIENT if estimate is None else VALUE)
+        error, fine = _change(search, coarse), search.last
+        if estimate is not None:  # The estimates have settled, so only the value is refined.
+            estimate = replace(estimate, value=estimate.value + fine.value - coarse.value, rule=finer)
+        elif newton_step(replace(here, information=optimum.evaluation.information)).shift < SHIFT_TOLERANCE:
+            estimate = replace(search.finish(optimum, rule, here), rule=finer)
+            search.last = fine
+        else:
+            optimum, rule = search.settle(optimum.x, finer, optimum.evaluation.information, here), finer
+        if not optimum.converged or (estimate is not None and error < tolerance):
+            break
+    accurate = estimate is not None and error < tolerance
+    return replace(estimate or search.finish(optimum, rule), error=error, accurate=accurate)
+
+
+def estimate(search: Search, start: np.ndarray, n_quad: int | None) -> Estimate:
+    """Maximise the likelihood under a rule of ``n_quad`` nodes, or with ``None`` under one that is accurate enough."""
+    x, information = search.approach(start)
+    if n_quad is None and not search.exact:
+        found = _refine(search, x, information)
+    else:
+        search.holds_nodes, rule = False, LAPLACE if search.exact else Rule(n_quad or 1, n_quad or 1)
+        found = search.finish(search.settle(x, rule, information), rule)
+        found = replace(found, error=0.0 if search.exact else _error_of(search, found))
+    return found if search.likelihood.has_exact_information or search.exact else replace(found, error=np.nan)
+
+
+def _error_of(search: Search, found: Estimate) -> float:
+    """Measure the error of a chosen number of nodes against a clearly finer rule, if that is affordable."""
+    finer = [rule for rule in ladder(search.patterns)[1:] if rule.nodes >= 1.25 * found.rule.nodes + 1]
+    if found.rule.nodes == 1 or not finer or not search.likelihood.has_exact_information:
+        return np.nan
+    if cost(search.patterns, finer[0]) > _BUDGET:
+        return np.nan
+    return abs(search.at(found.x, finer[0], VALUE).value - found.value)

@@ -1,0 +1,206 @@
+"""Arranging a problem for the kernels: rows sorted down the tree, and equal persons merged into patterns."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from explirt.engine.kernels.records import Rows
+from explirt.engine.problem import Outcomes, Problem
+from explirt.engine.tree import depth_of, eliminate
+from explirt.numerics.jit import kernel
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """A problem as the kernels read it.
+
+    Attributes
+    ----------
+    terms : sparse array
+        Every term's value, from beta and a final 1.
+    of_unit : ndarray of int
+        Each unit's pattern.
+    weight, form : ndarray, by pattern
+        Its units' total weight; and a hash that is equal where only the responses differ.
+    uses : ndarray of bool, shape (1 + D, 1 + K)
+        Whether a cell that hangs at a dimension uses a factor.
+    most_rows, mean_rows : ndarray, shape (1 + D,)
+        The rows of one pattern that hang at each dimension.
+    most_touches : int
+        A bound on the coefficients and slots that one row depends on.
+    """
+
+    rows: Rows
+    outcomes: Outcomes
+    terms: sparse.csr_array
+    of_unit: np.ndarray
+    weight: np.ndarray
+    form: np.ndarray
+    uses: np.ndarray
+    most_rows: np.ndarray
+    mean_rows: np.ndarray
+    most_touches: int
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    @property
+    def n_coefs(self) -> int:
+        """The length of beta."""
+        return int(self.terms.shape[1] - 1)
+
+    @property
+    def depth(self) -> int:
+        """The dimensions on the tree's longest path."""
+        return depth_of(self.rows.parent)
+
+    def reweighted(self, unit_weight: np.ndarray) -> Self:
+        """Give the same patterns under other weights."""
+        return replace(self, weight=np.bincount(self.of_unit, unit_weight, len(self)))
+
+    def thinned(self, step: int) -> Self:
+        """Keep a systematic sample, with probability in proportion to weight, that stands for all patterns."""
+        share = step * self.weight.mean()
+        hits = np.diff(np.floor(np.cumsum(self.weight) / share + 0.5), prepend=0.0)
+        kept, rows = np.flatnonzero(hits), self.rows
+        lengths = np.diff(rows.start)[kept]
+        start = np.r_[0, np.cumsum(lengths)]
+        at = np.arange(start[-1]) + np.repeat(rows.start[kept] - start[:-1], lengths)
+        by_pattern = {"start": start, "profile": rows.profile[kept], "mirror": rows.mirror[kept]}
+        rows = rows._replace(cell=rows.cell[at], outcome=rows.outcome[at], **by_pattern)
+        return replace(self, rows=rows, weight=hits[kept] * share, form=self.form[kept])
+
+
+@kernel
+def _pack(unit: np.ndarray, cell: np.ndarray, outcome: np.ndarray, rank: np.ndarray, bits: int, start, keys):  # type: ignore[no-untyped-def]
+    """Sort the rows by unit, as one number each, and then within units by Shell's method."""
+    for r in range(len(unit)):
+        start[unit[r] + 2] += 1
+    for u in range(2, len(start)):
+        start[u] += start[u - 1]
+    for r in range(len(unit)):
+        keys[start[unit[r] + 1]] = (rank[cell[r]] << bits) | outcome[r]
+        start[unit[r] + 1] += 1
+    for u in range(len(start) - 2):
+        first, last, gap = start[u], start[u + 1], 1
+        for r in range(first + 1, last):
+            if keys[r] < keys[r - 1]:
+                gap = last - first
+        while gap > 1:
+            gap = (gap + 1) // 3 if gap > 12 else 1
+            for r in range(first + gap, last):
+                key, at = keys[r], r
+                while at - gap >= first and keys[at - gap] > key:
+                    keys[at], at = keys[at - gap], at - gap
+                keys[at] = key
+
+
+@kernel
+def _hash(start: np.ndarray, keys: np.ndarray, bits: int, form: np.ndarray, whole: np.ndarray) -> None:
+    """Mix each unit's cells into ``form``, and its responses too into ``whole``; both arrive holding the profile."""
+    for u in range(len(form)):
+        a = b = (form[u] + 1) * 0x5851F42D4C957F2D
+        for r in range(start[u], start[u + 1]):
+            a = ((a ^ (a >> 32 & 0xFFFFFFFF)) + (keys[r] >> bits) + 1) * 0x2545F4914F6CDD1D
+            b = ((b ^ (b >> 32 & 0xFFFFFFFF)) + keys[r] + 1) * 0x2545F4914F6CDD1D
+        form[u], whole[u] = a, b ^ (b >> 32 & 0xFFFFFFFF)
+
+
+@kernel
+def _unpack(start, keys, bits, units, dim, cell, outcome, renumbered, counts):  # type: ignore[no-untyped-def]
+    """Copy the rows of the chosen units, numbering cells as they appear, so that memory is read in order."""
+    to = n_cells = 0
+    for u in units:
+        run = 0
+        for r in range(start[u], start[u + 1]):
+            c = keys[r] >> bits
+            if renumbered[c] < 0:
+                renumbered[c], n_cells = n_cells, n_cells + 1
+            cell[to], outcome[to], to = renumbered[c], keys[r] - (c << bits), to + 1
+            run += 1
+            if r + 1 == start[u + 1] or dim[keys[r + 1] >> bits] != dim[c]:
+                counts[0, dim[c]], run, counts[1, dim[c]] = max(counts[0, dim[c]], run), 0, counts[1, dim[c]] + run
+
+
+def _plant_tree(problem: Problem, present: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the tree's parents, the slots' dimensions under its numbering, and each factor's deepest dimension."""
+    factor, dim = problem.slots.T
+    n_dims = int(dim.max(initial=0))
+    support = np.zeros((problem.n_factors + 1, n_dims + 1))
+    support[factor, dim] = 1.0
+    number, parent = np.arange(n_dims + 1), np.array([-1, 0][: n_dims + 1])
+    if n_dims > 1:
+        spans = sparse.csr_array(support[:, 1:])
+        number, parent = eliminate(sparse.vstack([sparse.csr_array(present, dtype=float) @ spans, spans], "csr"))
+    return parent, number[dim], np.r_[(support * number).max(axis=1), 1 : n_dims + 1].astype(np.intp)
+
+
+def arrange(problem: Problem) -> Patterns:
+    """Find the integration tree and the distinct patterns. The result does not depend on the order of the rows."""
+    n_cells, n_factors, n_units = problem.n_cells, problem.n_factors, len(problem.profile)
+    present = (np.diff(problem.terms.indptr) > 0).reshape(n_factors + 1, n_cells).T
+    present[:, 0] = True
+    parent, slot_dim, factor_dim = _plant_tree(problem, present)
+    cell_dim = np.max(present.T * factor_dim[: n_factors + 1, None].astype(np.int16), axis=0)
+    by_depth, rank = np.argsort(cell_dim, kind="stable"), np.empty(n_cells, np.intp)
+    rank[by_depth] = np.arange(n_cells)
+
+    bits, start, keys = len(problem.outcomes.y).bit_length(), np.zeros(n_units + 2, np.intp), np.empty(len(problem.unit), np.intp)
+    by_row = [np.require(codes, np.int32, "CW") for codes in (problem.unit, problem.cell, problem.outcome)]
+    _pack(*by_row, rank, bits, start, keys)
+    form, whole = problem.profile.astype(np.int64), np.empty(n_units, np.int64)
+    _hash(start, keys, bits, form, whole)
+    codes, hashes = pd.factorize(whole)
+    units = np.empty(len(hashes), np.intp)
+    units[codes] = np.arange(n_units)
+    # Patterns of one form lie together, so that their information is summed before it is scattered.
+    order = np.argsort((form[units] & -(1 << 44)) | (hashes & ((1 << 44) - 1)))
+    units, place = units[order], np.empty(len(order), np.intp)
+    place[order] = np.arange(len(order))
+
+    first = np.r_[0, np.cumsum(np.diff(start)[units])]
+    cell, outcome = np.empty((2, first[-1]), np.int32)
+    renumbered, counts = np.full(n_cells, -1, np.int32), np.zeros((2, len(parent)), np.intp)
+    _unpack(start, keys, bits, units, cell_dim[by_depth], cell, outcome, renumbered, counts)
+    seen = np.flatnonzero(renumbered >= 0)
+    cells = np.empty(len(seen), np.intp)
+    cells[renumbered[seen]] = by_depth[seen]
+
+    term_cell, term_factor = np.nonzero(present[cells])
+    terms = sparse.vstack([problem.terms[term_factor * n_cells + cells[term_cell]], problem.slot_terms], "csr")
+    entries, n_slots = terms[:, :-1], len(problem.slots)
+    cell_start = np.r_[0, np.cumsum(np.bincount(term_cell, minlength=len(cells)))]
+    slot_entries = np.diff(entries.indptr[len(term_cell) :]).reshape(-1, n_slots or 1)[:, :n_slots]
+    uses = np.zeros((len(parent), n_factors + 1), bool)
+    uses[cell_dim[cells][term_cell], term_factor] = True
+    rows = Rows(
+        start=first,
+        profile=problem.profile[units].astype(np.intp),
+        mirror=hashes[order],
+        cell=cell,
+        outcome=outcome,
+        cell_dim=cell_dim[cells].astype(np.int32),
+        cell_start=cell_start.astype(np.int32),
+        term_factor=term_factor.astype(np.int32),
+        term_start=entries.indptr.astype(np.int32),
+        entry_index=entries.indices.astype(np.int32),
+        entry_value=entries.data,
+        own_index=np.ascontiguousarray(problem.outcomes.own_index, np.intp),
+        slot_start=np.searchsorted(problem.slots[:, 0], np.arange(n_factors + 2)),
+        slot_dim=slot_dim,
+        slot_free=slot_entries.any(axis=0).astype(np.intp),
+        parent=parent,
+        factor_dim=factor_dim,
+        first_slot_term=len(term_cell),
+        n_slots=n_slots,
+        n_factors=n_factors,
+        n_dims=len(parent) - 1,
+    )
+    touches = int(np.diff(entries.indptr[cell_start]).max(initial=0)) + problem.outcomes.own_index.shape[1]
+    of_unit = place[codes]
+    weight = np.bincount(of_unit, problem.weight, len(units))
+    most_rows, mean_rows = counts[0], counts[1] / len(units)
+    return Patterns(rows, problem.outcomes, terms, of_unit, weight, form[units], uses, most_rows, mean_rows, touches)

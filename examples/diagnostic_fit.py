@@ -19,7 +19,7 @@ pd.set_option("display.width", 160, "display.max_columns", 20, "display.precisio
 data, q_matrix = ei.datasets.load("ecpe"), ei.datasets.load("ecpe_q")
 models = {kind: ei.DCM(data, q_matrix, kind) for kind in ("dina", "lcdm")}
 
-print("1. Maximum likelihood. DINA is the LCDM with only the highest term of each item.\n")
+print("1. Maximum likelihood. DINA is the LCDM with only an intercept and the highest term for each item.\n")
 fits = {kind: model.fit() for kind, model in models.items()}
 print(ei.compare(**fits), end="\n\n")
 print(pd.DataFrame({kind: vars(fit.m2()) for kind, fit in fits.items()}).T)
@@ -28,6 +28,7 @@ print("\n2. The posteriors, compared by how well they predict a person who is le
 settings = {"draws": 100, "tune": 60, "chains": 2} if options.quick else {}
 if options.quick:
     warnings.simplefilter("ignore", ConvergenceWarning)
+    warnings.simplefilter("ignore", ei.errors.AccuracyWarning)
 posteriors = {kind: model.fit_bayes(seed=1, **settings) for kind, model in models.items()}
 print(ei.compare(**posteriors), end="\n\n")
 for kind, posterior in posteriors.items():

@@ -41,7 +41,7 @@ class Chart:
         self.structure, self.patterns, self.live = structure, patterns, live
         self.cell = np.ascontiguousarray(structure.cell[:, live])
         pool = tied_cells(structure, point.p, 0.0)
-        self.pool, lower, upper = pool[pool >= 0], *pool[structure.edges.T]
+        self.pool, (lower, upper) = pool[pool >= 0], pool[structure.edges.T]
         self.lower, self.upper = lower[lower != upper], upper[lower != upper]
         miss = np.zeros(pool.max() + 1)
         miss[self.pool] = 1 - point.p[pool >= 0]

@@ -4,6 +4,9 @@
 are described in `explirt.dcm.patterns.Patterns`. ``v`` need not sum to 1.
 """
 
+# mypy: disable-error-code="call-arg, var-annotated"
+# (mypy counts the typing context that numba hands to an intrinsic as an argument of the call.)
+
 import math
 from functools import partial
 from typing import Any, NamedTuple

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from explirt.bayes import crossvalidation, diagnostics
@@ -69,6 +70,7 @@ class DCMPosterior(Classifier):
         values, shape = np.hstack([model.structure.parameters(p), v]), stats["diverging"].shape
         names = [*model.param_names, *(f"class[{label}]" for label in model.structure.class_labels)]
         index = pd.MultiIndex.from_product(map(range, shape), names=["chain", "draw"])
+        self._loo: PredictiveDensity | None = None
         self._chains = Chains(values.reshape(*shape, -1), stats)
         self.draws = pd.DataFrame(values, index, pd.Index(names, name="parameter"))
         self.params, self.bse, self.divergences = self.draws.mean(), self.draws.std(), int(stats["diverging"].sum())
@@ -201,8 +203,11 @@ class DCMPosterior(Classifier):
         return dcm.plot_score_check(check.counts, check.statistic, check.pvalue, ax)
 
     def m2(self, alpha: float = 0.1) -> M2Test:
-        """Compute M2 at the posterior means of the probabilities. A strong prior inflates it: prefer `DCM.fit`'s."""
-        p, v = self._p.mean(axis=0), self._groups.mean(axis=0)
+        """Compute M2 at the items' mean probabilities and the classes' geometric mean sizes, as measr does.
+
+        A strong prior distorts it, so prefer the M2 of `DCM.fit`.
+        """
+        p, v = self._p.mean(axis=0), special.softmax(np.log(self._groups + 1e-300).mean(axis=0))
         return assessment.limited_information(self.model.structure, self.model.patterns, p, v, alpha)
 
     def _log_likelihood(self) -> Iterator[np.ndarray]:
@@ -215,10 +220,6 @@ class DCMPosterior(Classifier):
     def _rows(self) -> pd.Series:
         return pd.Series(self.model.patterns.of_person, self.model._persons)
 
-    @cached_property
-    def _loo(self) -> PredictiveDensity:
-        return crossvalidation.loo(self._log_likelihood(), self._rows())
-
     def loo(self) -> PredictiveDensity:
         """Estimate the predictive density of new persons by leaving each one out, with Pareto smoothing.
 
@@ -227,6 +228,8 @@ class DCMPosterior(Classifier):
         PredictiveDensity
             ``elpd``, ``se``, ``p_eff``, ``ic``, and ``pointwise``, which has each person's ``pareto_k``.
         """
+        if self._loo is None:
+            self._loo = crossvalidation.loo(self._log_likelihood(), self._rows())
         return self._loo
 
     def waic(self) -> PredictiveDensity:

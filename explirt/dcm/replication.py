@@ -10,6 +10,7 @@ from explirt.bayes.checks import CountCheck, check_counts, check_statistics
 from explirt.dcm.patterns import Patterns
 from explirt.dcm.structure import Structure
 from explirt.measurement.sum_scores import sum_score_distribution
+from explirt.numerics.threads import Threads
 
 _BLOCK_CELLS = 2**20
 
@@ -73,10 +74,11 @@ def check_items(
     responses, labels = patterns.responses[patterns.of_person], structure.item_labels
     seen, statistic = responses >= 0, _log_odds_ratios if pairs else _item_rest_correlations
     given = seen.astype(float)
-    replicated = [
-        statistic(simulate(cells[structure.cell.T], groups, seen, rng).astype(float), given)
-        for cells, groups in zip(p, v, strict=True)
-    ]
+    with Threads(1):  # The products are too small for the threads of BLAS.
+        replicated = [
+            statistic(simulate(cells[structure.cell.T], groups, seen, rng).astype(float), given)
+            for cells, groups in zip(p, v, strict=True)
+        ]
     if pairs:
         sides = [labels[side] for side in np.triu_indices(len(labels), 1)]
         labels = pd.MultiIndex.from_arrays(sides, names=["first", "second"])

@@ -108,9 +108,10 @@ def check_posterior(posterior, values):
     assert posterior.summary_frame().ess_bulk.min() >= 400
     close(posterior.params, mean, 0.2 * sd)
     close(posterior.bse, sd, 0, relative=0.15)
-    close([posterior.waic().elpd, posterior.waic().p_eff], [values["loo"]["elpd_waic"], values["loo"]["p_waic"]], 1.5)
-    close(posterior.ppmc().statistic, values["ppmc"]["chi2_obs"], 0, relative=0.12)
-    assert posterior.ppmc().pvalue < 0.005
+    waic, check = posterior.waic(), posterior.ppmc()
+    close([waic.elpd, waic.p_eff], [values["loo"]["elpd_waic"], values["loo"]["p_waic"]], 1.5)
+    close(check.statistic, values["ppmc"]["chi2_obs"], 0, relative=0.12)
+    assert check.pvalue < 0.005
 
 
 @pytest.mark.parametrize(("kind", "draws"), [("dina", 500), ("lcdm", 1100)])

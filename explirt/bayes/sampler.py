@@ -1,5 +1,6 @@
 """The No-U-Turn sampler of nutpie, on any log density with a gradient."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -62,6 +63,13 @@ def sample_nuts(
     if not 0 < target_accept < 1:
         raise ModelError(f"target_accept={target_accept!r} must lie between 0 and 1.")
     nutpie, size = require("nutpie"), len(initial(rng))
+
+    def start_chain() -> Any:
+        # Python would build and discard its state for nutpie's thread at every gradient, which takes a third of the
+        # time. A hold that is never released keeps that state, at the price of some 10 kB a thread.
+        ctypes.pythonapi.PyGILState_Ensure()
+        return log_density
+
     with progress_bar("Sampling", progress, chains * (tune + draws), "draw") as bar:
 
         def record(point: np.ndarray) -> dict[str, np.ndarray]:
@@ -70,7 +78,7 @@ def sample_nuts(
 
         model = require("nutpie.compiled_pyfunc").from_pyfunc(
             size,
-            lambda: log_density,
+            start_chain,
             lambda *_: record,
             [np.dtype(float)],
             [(size,)],

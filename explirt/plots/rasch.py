@@ -15,7 +15,7 @@ _GREY = "0.6"
 def plot_model_check(thresholds: pd.DataFrame, ax: Any = None) -> Any:
     """Draw two groups' thresholds against each other, or those of more groups against the overall ones.
 
-    ``thresholds`` is indexed by group, item and step. Points that differ at the 5% level are coloured, and the worst
+    ``thresholds`` is indexed by group, item and step. Points that differ at the 5% level are coloured, and the farthest
     are named.
     """
     ax, by = get_axes(ax, (5.6, 5.6)), thresholds.index.names[0]
@@ -35,7 +35,7 @@ def plot_model_check(thresholds: pd.DataFrame, ax: Any = None) -> Any:
     ax.scatter(x[z <= _Z], y[z <= _Z], size, color="C0", label="Agrees")
     ax.scatter(x[z > _Z], y[z > _Z], size, color="C3", marker="D", linewidths=0, label="Differs at the 5% level")
     _square(ax, min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1]))
-    worst = [at for at in np.argsort(-z) if z[at] > _Z or (len(x) <= _MOST_LABELS and np.isfinite(z[at]))]
+    worst = [at for at in np.argsort(-np.abs(y - x)) if z[at] > _Z or (len(x) <= _MOST_LABELS and np.isfinite(z[at]))]
     _name_points(ax, [(x[at], y[at], names[at]) for at in worst[:_MOST_LABELS]])
     left_out = int(np.sum(~np.isfinite(z)))
     title = f"{left_out} without a finite estimate" if left_out else None

@@ -178,6 +178,17 @@ def read_new_answers(data: Any, columns: Sequence[Any], thresholds: Thresholds) 
     return Answers(matrix, thresholds.maxima, responses.persons, thresholds.items, responses)
 
 
+def require_groups(labels: pd.Index, n_persons: int, role: str) -> None:
+    """Refuse a covariate that does not divide the persons into groups whose item parameters can be compared."""
+    if len(labels) < 2:
+        raise DataError(f"Column {labels.name!r}, named in {role}, has one level only. Name one with two or more.")
+    if len(labels) > max(20, n_persons / 3):
+        raise DataError(
+            f"Column {labels.name!r}, named in {role}, has {len(labels)} values for {n_persons} persons, and each "
+            "value makes a group. Bin it, for example with pd.qcut."
+        )
+
+
 def locate(items: pd.Index, labels: Any, role: str) -> list[int]:
     """Return the positions of items, refusing unknown ones."""
     unknown = [label for label in labels if not pd.api.types.is_hashable(label) or label not in items]

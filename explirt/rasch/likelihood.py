@@ -14,7 +14,7 @@ from explirt.rasch import kernels
 from explirt.rasch.tally import Strata, Tally
 from explirt.rasch.terms import Terms
 
-_CHUNK_WORK = 1e8  # Multiplications that are worth a thread, or a quasi-Newton step in place of a Newton step.
+_CHUNK_WORK = 2e7  # Multiplications that are worth a thread, or a quasi-Newton step in place of a Newton step.
 
 
 class Moments(NamedTuple):
@@ -40,7 +40,7 @@ class Likelihood:
         self.observed = np.bincount(own.ravel() + 1, np.broadcast_to(counts[:, None], own.shape).ravel(), size + 1)[1:]
         self.observed[counts.shape[1] : self.columns.shape[2]] = np.concatenate([[], *pairs])
         highest = (tally.strata.answered @ thresholds.maxima).astype(float)
-        work = np.sum(highest**3) * len(terms.trellis.edges) / counts.shape[1]
+        work = np.sum(highest**2) * self.columns.shape[2] * len(terms.trellis.edges) / counts.shape[1]
         self.n_chunks = int(min(1 + work / _CHUNK_WORK, 8, max(len(highest), 1)))
 
     def feature_weights(self, x: np.ndarray) -> np.ndarray:
@@ -190,7 +190,12 @@ def estimate(
 ) -> Estimate:
     """Maximise over the coordinates that are not redundant."""
     latest, at = likelihood(start), start
-    free = np.ones(len(start), bool) if _curved(latest.information) else likelihood.identified()
+    free = np.ones(len(start), bool)
+    if not _curved(latest.information):
+        # The start may be another fit's infinite estimate, where there is no curvature to steer by.
+        free, start = likelihood.identified(), start * 3 / max(np.abs(start).max(), 3.0)
+    # Near an infinite estimate, rounding could otherwise make the curvature negative.
+    ridge = 1e-13 * likelihood.tally.strata.count.sum() * np.eye(free.sum())
 
     def evaluate(part: np.ndarray, with_information: bool) -> Evaluation:
         nonlocal latest, at
@@ -198,7 +203,7 @@ def estimate(
         x[free] = part
         if not np.array_equal(x, at) or (with_information and latest.information is None):
             latest, at = likelihood(x, with_information), x
-        information = None if latest.information is None else _submatrix(latest.information, free)
+        information = None if latest.information is None else _submatrix(latest.information, free) + ridge
         return Evaluation(latest.value, latest.gradient[free], information)
 
     part = start[free]

@@ -17,7 +17,7 @@ from explirt.inference.results import NamedModel
 from explirt.numerics.progress import progress_bar
 from explirt.numerics.threads import Threads
 from explirt.rasch import existence
-from explirt.rasch.answers import Answers, locate, require_even_steps
+from explirt.rasch.answers import Answers, locate, require_even_steps, require_groups
 from explirt.rasch.arguments import require_count
 from explirt.rasch.likelihood import Likelihood, estimate
 from explirt.rasch.results import ConditionalRaschResults
@@ -73,8 +73,8 @@ class ConditionalRasch(NamedModel):
         matrix, thresholds = _scored(responses, kind, formula, sys._getframe(1))
         answers = Answers(matrix, thresholds.maxima, responses.persons, responses.items, responses)
         levels = tuple(code_labels(answers.person_column(column, "dif="))[1] for column in columns)
-        if constant := [labels.name for labels in levels if len(labels) < 2]:
-            raise DataError(f"The DIF covariates {listing(constant)} have one level only. Drop their terms.")
+        for labels in levels:
+            require_groups(labels, len(matrix), "dif=")
         pairs = [(min(at), max(at)) for at in (locate(answers.items, pair, "dependence=") for pair in dependence)]
         if doubled := [first for first, second in dependence if first == second]:
             raise ModelError(f"dependence= pairs the items {listing(doubled)} with themselves. Name two items.")

@@ -77,7 +77,7 @@ def thresholds_beside(terms: Terms, found: Estimate, overall: np.ndarray) -> np.
     values = centred @ found.x[own]
     if known.sum() < 2:
         return np.full((len(values), 2), np.nan)
-    se = np.sqrt(np.sum(centred @ covariance[own, own] * centred, axis=1))
+    se = np.sqrt(np.abs(np.sum(centred @ covariance[own, own] * centred, axis=1)))
     return np.where(determined[:, None], np.column_stack([values + (overall - values)[known].mean(), se]), np.nan)
 
 

@@ -11,7 +11,7 @@ from explirt.rasch.answers import number_rows
 from explirt.rasch.fitted import Fitted
 from explirt.rasch.theta_kernels import solve_theta
 
-_OUT_OF_REACH = 14.0  # The optimiser leaves infinite parameters beyond 20, and finite ones lie well within 10.
+_FARTHEST_THRESHOLD = 6.0  # Tells finite thresholds from infinite ones, which the optimiser leaves near 20.
 
 
 class ScoreModel(NamedTuple):
@@ -38,7 +38,8 @@ def score_model(fitted: Fitted, items: np.ndarray | None = None) -> ScoreModel:
         # An infinite parameter puts some answer out of a group's reach, yet persons with an extreme score may have
         # given it. They count as having the most extreme score that the model allows.
         log_gamma[np.isnan(log_gamma)] = -np.inf
-        lowest, highest = ((log_gamma + far * scores).argmax(axis=1) for far in (-_OUT_OF_REACH, _OUT_OF_REACH))
+        reach = _FARTHEST_THRESHOLD + np.log(len(scores))
+        lowest, highest = ((log_gamma + theta * scores).argmax(axis=1) for theta in (-reach, reach))
         log_gamma[(scores < lowest[:, None]) | (scores > highest[:, None])] = -np.inf
         score = np.clip(score, lowest[fitted.stratum], highest[fitted.stratum])
     return ScoreModel(log_gamma, lowest, highest, score)

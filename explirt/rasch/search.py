@@ -1,5 +1,6 @@
 """The stepwise search by BIC for DIF and dependence terms."""
 
+import heapq
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +18,11 @@ from explirt.rasch.term_tests import toggled, two_or_more_groups, with_covariate
 from explirt.rasch.terms import Terms
 from explirt.rasch.trellis import Pair
 
-# A term's likelihood ratio is near its score statistic, and about twice it when a cell is empty. A term is fitted
-# unless it loses even with this multiple of its score statistic, or with a margin on the multiple last seen.
-_UNSEEN_RATIO, _MARGIN, _SLACK = 2.5, 1.3, 1.0
+# Allowances on a score statistic: factors for a covariance from an earlier step, the larger one before a stage
+# ends, and a constant.
+_DRIFT, _LAST_DRIFT, _SLACK = 1.25, 3.0, 0.5
+
+_Step = tuple[Pair, Likelihood, Estimate]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,72 +82,68 @@ def _residuals(current: Likelihood, x: np.ndarray, kind: str) -> Callable[[Pair]
 class _Stage:
     """Adds terms of one kind, each time the one that lowers BIC most.
 
-    Fitting every candidate at every step is slow, so score statistics rule out those that are far behind. Their
-    gradients are always current, and cost one pass for all. Their covariances change little and are kept, but the
-    stage ends only when fresh ones find no term either.
+    Fitting every candidate at every step is slow, so score statistics rule out those that are clearly behind. The
+    gradients of all candidates cost one pass. Their covariances cost a pass each and change little, so they are
+    renewed only for the contenders.
     """
 
     def __init__(self, kind: str, pairs: Sequence[Pair], penalty: float, screen: bool) -> None:
         self.kind, self.pairs, self.penalty, self.screen = kind, list(pairs), penalty, screen
         self.covariances: dict[Pair, tuple[np.ndarray, int]] = {}
-        self.ratios: dict[Pair, float] = {}
         self.too_large: list[Pair] = []
 
-    def steps(self, current: Likelihood, found: Estimate) -> Iterator[tuple[Pair, Likelihood, Estimate]]:
+    def steps(self, current: Likelihood, found: Estimate) -> Iterator[_Step]:
         """Yield each term added, with the new model and its fit."""
         self.pairs = [pair for pair in self.pairs if pair not in getattr(current.terms, self.kind)]
-        while self.pairs:
-            fresh = not self.covariances
-            if best := self._best(current, found):
-                yield best
-                pair, current, found = best
-                self.pairs.remove(pair)
-            elif fresh:
-                return
-            else:
-                self.covariances, self.ratios = {}, {}
-
-    def _extend(self, current: Likelihood, x: np.ndarray, pair: Pair) -> tuple[Likelihood, np.ndarray] | None:
-        try:
-            return toggled(current, x, self.kind, pair)
-        except LimitError:
-            if self.kind == "dif":
-                raise
+        while best := self._best(current, found, _DRIFT) or (self.screen and self._best(current, found, _LAST_DRIFT)):
+            yield best
+            pair, current, found = best
             self.pairs.remove(pair)
-            self.too_large.append(pair)
+
+    def _hope(self, pair: Pair, gradient: np.ndarray, drift: float) -> float:
+        """Return a generous guess at the fall in BIC.
+
+        The likelihood ratio equals the score statistic when the Newton step is short, and reaches twice that when a
+        step of 1 empties a cell. The cubic lies above that curve.
+        """
+        if pair not in self.covariances:
+            return np.inf
+        covariance, df = self.covariances[pair]
+        step = covariance @ gradient
+        length = min(np.ptp(np.append(step, 0.0)), 1.0)
+        return float(drift * (1 + length / 3 + length**3) * (gradient @ step) + _SLACK - self.penalty * df)
+
+    def _renew(self, pair: Pair, larger: Likelihood, x: np.ndarray, covariance: np.ndarray) -> None:
+        """Find the covariance of a term's estimates, given that of the current model's."""
+        information, new = larger(x).information, larger.terms.blocks[self.kind, pair]
+        cross = np.delete(information[new], new, axis=1)
+        inverse, flat = invert(information[new, new] - cross @ covariance @ cross.T)
+        self.covariances[pair] = inverse, len(inverse) - flat.shape[1]
+
+    def _best(self, current: Likelihood, found: Estimate, drift: float) -> _Step | None:
+        if not self.pairs:
             return None
-
-    def _score_statistics(self, current: Likelihood, found: Estimate) -> dict[Pair, float]:
-        missing = [pair for pair in self.pairs if pair not in self.covariances]
-        covariance = invert(found.information)[0] if missing else None
-        for pair in missing:
-            if extended := self._extend(current, found.x, pair):
-                likelihood, x = extended
-                information, new = likelihood(x).information, likelihood.terms.blocks[self.kind, pair]
-                cross = np.delete(information[new], new, axis=1)
-                inverse, flat = invert(information[new, new] - cross @ covariance @ cross.T)
-                self.covariances[pair] = inverse, len(inverse) - flat.shape[1]
-        gradient = _residuals(current, found.x, self.kind)
-        return {pair: float((u := gradient(pair)) @ self.covariances[pair][0] @ u) for pair in self.pairs}
-
-    def _best(self, current: Likelihood, found: Estimate) -> tuple[Pair, Likelihood, Estimate] | None:
-        scores = self._score_statistics(current, found) if self.screen else {}
-        hopes = dict.fromkeys(self.pairs, np.inf)
-        for pair, score in scores.items():
-            hopes[pair] = (
-                self.ratios.get(pair, _UNSEEN_RATIO) * score + _SLACK - self.penalty * self.covariances[pair][1]
-            )
+        gradient, covariance = _residuals(current, found.x, self.kind), invert(found.information)[0]
+        queue = sorted((-self._hope(pair, gradient(pair), drift), pair, self.screen) for pair in self.pairs)
         best, lead = None, 0.0
-        for pair in sorted(hopes, key=lambda pair: -hopes[pair]):
-            if hopes[pair] <= lead:
-                break
-            if extended := self._extend(current, found.x, pair):
-                other = estimate(*extended)
-                statistic, df = 2 * (other.llf - found.llf), other.rank - found.rank
-                if pair in scores:
-                    self.ratios[pair] = _MARGIN * max(statistic / max(scores[pair], _SLACK), 1.0)
-                if df > 0 and (fall := statistic - self.penalty * df) > lead + 1e-6:
-                    best, lead = (pair, extended[0], other), fall
+        while queue and -queue[0][0] > lead:
+            _, pair, stale = heapq.heappop(queue)
+            try:
+                larger, x = toggled(current, found.x, self.kind, pair)
+            except LimitError:
+                if self.kind == "dif":
+                    raise
+                self.pairs.remove(pair)
+                self.too_large.append(pair)
+                continue
+            if stale:
+                self._renew(pair, larger, x, covariance)
+                heapq.heappush(queue, (-self._hope(pair, gradient(pair), 1.0), pair, False))
+                continue
+            other = estimate(larger, x)
+            df = other.rank - found.rank
+            if df > 0 and (fall := 2 * (other.llf - found.llf) - self.penalty * df) > lead + 1e-6:
+                best, lead = (pair, larger, other), fall
         return best
 
 

@@ -13,7 +13,7 @@ from explirt.errors import DataError, ModelError, listing, warn
 from explirt.numerics.progress import progress_bar
 from explirt.numerics.threads import Threads
 from explirt.rasch import tables
-from explirt.rasch.answers import Answers, number_rows
+from explirt.rasch.answers import Answers, number_rows, require_groups
 from explirt.rasch.fitted import Fitted
 from explirt.rasch.likelihood import Estimate, Likelihood, estimate
 from explirt.rasch.tally import Tally
@@ -42,8 +42,7 @@ def with_covariate(terms: Terms, levels: list[np.ndarray], codes: np.ndarray, la
 def two_or_more_groups(answers: Answers, by: Any, role: str = "by=") -> tuple[np.ndarray, pd.Index]:
     """Code a covariate that is to be tested."""
     codes, labels = answers.groups(by, role)
-    if len(labels) < 2:
-        raise DataError(f"{role} gives one group, {listing(labels)}. Name a person column with two or more levels.")
+    require_groups(labels, len(codes), role)
     return codes, labels
 
 

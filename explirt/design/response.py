@@ -84,6 +84,12 @@ class Response:
         steps = np.minimum(np.arange(size.max(initial=0)), np.maximum(size - 1, 0)[:, None])
         return Outcomes(self.family, y, trials, size, (own_start[sets] + first)[:, None] + steps)
 
+    def places(self, observed: Observed) -> np.ndarray:
+        """Give each distinct response's position among `categories`, or where there are none the response itself."""
+        if self.family.support != "categories":
+            return observed.y
+        return np.asarray(np.argsort(~self.present, axis=1, kind="stable")[observed.sets, observed.y.astype(int)])
+
     def read(self, spec: Specification, table: Table) -> Observed:
         """Code the responses of a table, where some may be missing."""
         columns = [_column(encoder, spec, table) for encoder in self.encoders]

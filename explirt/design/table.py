@@ -192,3 +192,8 @@ class Table:
 def label_text(label: object) -> str:
     """Write a level for a parameter's name."""
     return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def short_labels(labels: pd.Index) -> pd.Index:
+    """Label nested groups by their own ids alone, where those are unique."""
+    return labels.get_level_values(-1) if labels.get_level_values(-1).is_unique else labels

@@ -14,7 +14,7 @@ from explirt.design.table import Table, meet
 from explirt.errors import LimitError, ModelError
 from explirt.formula import BarTerm, Loading
 
-MAX_FACTORS = 200
+MAX_FACTORS = 100
 TOP_FACTOR = "theta"
 
 

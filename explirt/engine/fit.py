@@ -33,8 +33,10 @@ class Estimate:
         Minus the Hessian in x.
     rule, working_rule : Rule
         The rule of the value, and the coarsest one under which the estimates had settled.
+    change : float
+        How much the last refinement of the rule changed the value.
     error : float
-        How much the last refinement of the rule changed the value; NaN where that is not measured.
+        The same, or NaN if there is also an error that was not measured.
     accurate : bool
         False if the rules ran out before they agreed.
     effects : list
@@ -48,6 +50,7 @@ class Estimate:
     iterations: int
     rule: Rule
     working_rule: Rule
+    change: float
     error: float
     accurate: bool
     effects: list[tuple[np.ndarray, np.ndarray]]
@@ -169,7 +172,7 @@ class Search:
         step, value = newton_step(here), here.value
         if optimum.converged and step.concave and step.gain < 0.05 and np.abs(step.step).max(initial=0) < 0.05:
             x, value = x + step.step, value + step.gain
-        return Estimate(x, value, here.information, optimum.converged, self.steps, rule, rule, np.nan, True, effects)
+        return Estimate(x, value, here.information, optimum.converged, self.steps, rule, rule, np.nan, np.nan, True, effects)
 
 
 def _change(search: Search, coarse: Sums) -> float:
@@ -200,7 +203,7 @@ def _refine(search: Search, x: np.ndarray, information: np.ndarray) -> Estimate:
         if not optimum.converged or (estimate is not None and error < tolerance):
             break
     accurate = estimate is not None and error < tolerance
-    return replace(estimate or search.finish(optimum, rule), error=error, accurate=accurate)
+    return replace(estimate or search.finish(optimum, rule), change=error, error=error, accurate=accurate)
 
 
 def estimate(search: Search, start: np.ndarray, n_quad: int | None) -> Estimate:

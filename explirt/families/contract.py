@@ -93,6 +93,11 @@ class Family:
         """Where the compiled kernel is."""
         return int(_compiled(type(self).kernel).address)
 
+    @property
+    def typical_effect(self) -> float:
+        """A starting value for an SD or a loading."""
+        return 1.0 if self.link == "logit" else 0.6
+
     def own_names(self, level: str, categories: Sequence[Any]) -> list[str]:
         """Name one set of own coefficients; ``level`` is empty for a shared set."""
         return []
@@ -112,6 +117,10 @@ class Family:
     def tau_matrix(self, size: int) -> np.ndarray:
         """Give the matrix from a working set to ``tau``."""
         return np.eye(size)
+
+    def shift(self, size: int) -> np.ndarray:
+        """Give the change in a set that acts, at least roughly, as adding 1 to eta."""
+        return np.zeros(size)
 
     def touched(self, y: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the first and the number of the coefficients in a set that each response depends on."""

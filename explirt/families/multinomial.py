@@ -77,6 +77,7 @@ class PartialCredit(Ordinal):
     """``log P(k) / P(k - 1) = eta - threshold_k``."""
 
     name, links, kernel = "partial_credit", ("logit",), _multinomial
+    typical_effect = 0.8
 
     def own_start(self, counts: np.ndarray, spread: float) -> np.ndarray:
         steps = np.arange(len(counts) - 1.0)
@@ -93,6 +94,10 @@ class Nominal(Family):
     """Each category but the first has an intercept and a multiple of eta; the last multiple is fixed."""
 
     name, links, support, kernel = "nominal", ("logit",), "categories", _multinomial
+    typical_effect = 0.7
+
+    def shift(self, size: int) -> np.ndarray:
+        return np.r_[np.arange(1.0, (size + 3) // 2), np.zeros(size // 2)]
 
     def own_names(self, level: str, categories: Sequence[Any]) -> list[str]:
         intercepts = [label("intercept", level, category) for category in categories[1:]]

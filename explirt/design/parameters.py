@@ -1,0 +1,264 @@
+"""A model's parameters on their three scales.
+
+*Natural* parameters are what users see. *Working* parameters w match them one to one and have no bounds. The engine's
+*coefficients* beta are a function of w. SDs that only set a factor's scale are working parameters too, but hidden.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from explirt.design.design import Recipe
+from explirt.design.encoding import MAX_PARAMETERS
+from explirt.design.naming import latent_name, matches
+from explirt.design.structures import Cholesky, Structure, make_structure
+from explirt.design.table import label_text
+from explirt.design.terms import RandomTerm
+from explirt.errors import LimitError, ModelError, listing
+from explirt.families.contract import label
+
+SECTIONS = FIXED, THRESHOLD, LOADING, MEAN, SPREAD, OWN = range(6)
+_STEP = 1e-30
+
+
+def jacobian(function: Callable[[np.ndarray], np.ndarray], w: np.ndarray) -> np.ndarray:
+    """Differentiate by complex steps, which lose no digits. The axes are those of w, then the function's last."""
+    return np.asarray(function(w[..., None, :] + _STEP * 1j * np.eye(w.shape[-1])).imag / _STEP)
+
+
+def scatter(shape: tuple[int, int], pieces: Sequence[tuple[Any, Any, Any]]) -> sparse.csr_array:
+    """Add up ``(rows, columns, values)``, each triple broadcast together."""
+    flat = [[part.ravel() for part in np.broadcast_arrays(*piece)] for piece in [*pieces, (0, 0, np.zeros(0))]]
+    rows, columns, values = map(np.concatenate, zip(*flat, strict=True))
+    used = values != 0
+    return sparse.csr_array((values[used], (rows[used], columns[used])), shape)
+
+
+@dataclass(frozen=True)
+class TermParameters:
+    """Where one bar term's parameters lie. G counts the levels of ``gr(by=)``, and -1 marks what is always 0.
+
+    Attributes
+    ----------
+    loadings : ndarray of int, by column
+    means : ndarray of int, shape (K, covariates + 1)
+        The last column is an intercept that anchors have freed.
+    spreads : ndarray of int, shape (G, n)
+        The SDs, then the correlations. These three are positions in w.
+    loading_coefs : ndarray of int, by column
+    mean_coefs : ndarray of int, shape (G, K, covariates + 1)
+    root_coefs : ndarray of int, shape (G, K, K)
+        Theta. These three are positions in beta.
+    sd_units : ndarray, by SD
+        The size of an ordinary SD.
+    """
+
+    structure: Structure
+    loadings: np.ndarray
+    means: np.ndarray
+    spreads: np.ndarray
+    loading_coefs: np.ndarray
+    mean_coefs: np.ndarray
+    root_coefs: np.ndarray
+    sd_units: np.ndarray
+    passes_down: bool  # Whether the top factor's mean moves the others, under second_order.
+
+    @property
+    def whitening(self) -> np.ndarray:
+        """A root of the covariance matrix that effects of an ordinary size would have."""
+        is_free = isinstance(self.structure, Cholesky)
+        return self.structure.units if is_free else np.diag(np.resize(self.sd_units, len(self.means)))  # type: ignore[union-attr]
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        """For each group, the working parameters that `coefficients` takes."""
+        top = self.means[-1][(self.means[-1] >= 0) & self.passes_down]
+        return np.hstack([self.spreads, np.tile(top, (len(self.spreads), 1))])
+
+    @cached_property
+    def outputs(self) -> np.ndarray:
+        """For each group, the coefficients that `coefficients` gives."""
+        lower = self.mean_coefs[:, :-1, (self.means[-1] >= 0) & self.passes_down]
+        return np.hstack([self.root_coefs[:, self.structure.support], lower.reshape(len(lower), -1)])
+
+    def coefficients(self, w: np.ndarray) -> np.ndarray:
+        """Give the elements of Theta, and the means that a higher-order factor passes down."""
+        root, top = self.structure.root(w[..., : self.spreads.shape[1]]), w[..., self.spreads.shape[1] :]
+        lower = root[..., :-1, -1:] / root[..., -1:, -1:] * top[..., None, :] if top.shape[-1] else top
+        return np.concatenate([root[..., self.structure.support], lower.reshape(*w.shape[:-1], -1)], axis=-1)
+
+
+class Parameters:
+    """The names and positions of a recipe's parameters, and the maps between their scales.
+
+    Attributes
+    ----------
+    all_names : list of str
+        By position in w.
+    section : ndarray of int
+        The same; ``FIXED`` to ``OWN``.
+    shown : ndarray of int
+        The positions in w of ``params``, in its order.
+    own, own_start : ndarray of int
+        The family's own parameters, and where each set begins. They and the fixed effects, which come first, have
+        the same positions in w and in beta.
+    start : ndarray
+        Starting values of w.
+    units : sparse array
+        Square and upper triangular: the directions in w along which the likelihood has similar curvature.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.family, self.n_coefs = recipe, recipe.spec.family, 0
+        self.all_names: list[str] = []
+        self._section: list[int] = []
+        self._start: list[float] = []
+        self._hidden: list[int] = []
+        self._linear: list[Any] = []
+        self._units: list[Any] = []
+        self._add_fixed_and_own()
+        self.terms = [self._add_term(t, term) for t, term in enumerate(recipe.terms)]
+        n, self.section, self.start = len(self.all_names), np.array(self._section, int), np.array(self._start)
+        self.units, self.linear = scatter((n, n), self._units), scatter((self.n_coefs, n), self._linear)
+        self.shown = np.array([at for at in np.argsort(self.section, kind="stable") if at not in self._hidden], int)
+        self.names = [self.all_names[at] for at in self.shown]
+        if repeated := [name for name, count in Counter(self.all_names).items() if count > 1]:
+            raise ModelError(f"Two terms both give {listing(repeated, 3)}. Remove one, or write 0 + in the second.")
+
+    def _add(self, section: int, names: Sequence[str], start: Any) -> np.ndarray:
+        first = len(self.all_names)
+        if first + len(names) > MAX_PARAMETERS:
+            raise LimitError(f"The model has more than {MAX_PARAMETERS:,} parameters. Make some terms random effects.")
+        self.all_names += names
+        self._section += [section] * len(names)
+        self._start += np.broadcast_to(start, len(names)).tolist()
+        return np.arange(first, len(self.all_names))
+
+    def _new_coefs(self, mask: np.ndarray) -> np.ndarray:
+        coefs = np.full(mask.shape, -1)
+        coefs[mask] = np.arange(self.n_coefs, self.n_coefs + mask.sum())
+        self.n_coefs += int(mask.sum())
+        return coefs
+
+    def _add_linear(self, section: int, names: Sequence[str], start: Any, units: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Add parameters that are coefficients as they stand."""
+        at, coefs, entries = self._add(section, names, start), self._new_coefs(np.ones(len(names), bool)), units.tocoo()
+        self._linear.append((coefs, at, 1.0))
+        self._units.append((at[entries.row], at[entries.col], entries.data))
+        return at, coefs
+
+    def _add_fixed_and_own(self) -> None:
+        recipe, scales, ordinal = self.recipe, self.recipe.scales, self.family.support == "categories"
+        n_sets = len(recipe.response.sets) * ordinal
+        units = scales.spread * scales.fixed_units[:, n_sets:]
+        fixed, _ = self._add_linear(FIXED, recipe.fixed.names, scales.fixed_start, units[n_sets:])
+        shifts, starts = units[:n_sets].toarray(), [len(fixed)]
+        for s, (names, start) in enumerate(zip(recipe.response.own_names, scales.own_start, strict=True)):
+            at = self._add(THRESHOLD if ordinal else OWN, names, start)
+            self._linear.append((at[:, None], at, self.family.tau_matrix(len(at))))
+            self._units.append((at, at, 1.0))
+            if ordinal and shifts[s].any():
+                self._units.append((at[:, None], fixed, np.outer(self.family.shift(len(at)), shifts[s])))
+            starts.append(len(self.all_names))
+        self.n_fixed, self.own_start, self.n_coefs = len(fixed), np.array(starts), starts[-1]
+        self.own = np.arange(starts[0], starts[-1])
+
+    def _add_term(self, t: int, term: RandomTerm) -> TermParameters:
+        recipe, k, n_groups = self.recipe, len(term.factors), len(term.by_levels)
+        size = recipe.scales.spread * self.family.typical_effect
+        loadings = loading_coefs = np.zeros(0, int)
+        if term.has_loadings:
+            names = [label("load", term.factors[f], name) for f, name in zip(term.factor_of, term.columns, strict=True)]
+            later = any(other.has_loadings for other in recipe.terms[:t])  # Specific factors are the weaker ones.
+            start = size * (0.7 if later else 1.1) * term.flat
+            loadings, loading_coefs = self._add_linear(LOADING, names, start, recipe.scales.spread * term.units)
+        units = np.eye(k)
+        if not term.has_loadings:
+            units[: len(term.columns), : len(term.columns)] = recipe.scales.spread * term.units.toarray()
+        means, mean_coefs = np.full((2, k, 1 + (len(recipe.regression.names) if recipe.regression else 0)), -1)
+        for f, name in enumerate(map(latent_name, term.factors)):
+            if recipe.regression and f in recipe.shifted[t]:
+                names, scale = [label("mean", name, x) for x in recipe.regression.names], recipe.scales.regression_units
+                means[f, :-1], mean_coefs[f, :-1] = self._add_linear(MEAN, names, 0.0, units[f, f] * scale)
+            if f in recipe.anchored[t]:
+                scale = sparse.coo_array([[units[f, f]]])
+                means[f, -1:], mean_coefs[f, -1:] = self._add_linear(MEAN, [label("mean", name, "Intercept")], 0.0, scale)
+        passes_down, mean_coefs = term.bar.structure == "second_order", np.tile(mean_coefs, (n_groups, 1, 1))
+        if passes_down:
+            lower = self._new_coefs(np.tile(means[-1] >= 0, (n_groups, k - 1, 1)))
+            mean_coefs[:, :-1] = np.where(lower >= 0, lower, mean_coefs[:, :-1])
+        structure, spreads, sd_units = self._add_spreads(t, term, units, loadings)
+        root_coefs = self._new_coefs(np.tile(structure.support, (n_groups, 1, 1)))
+        return TermParameters(structure, loadings, means, spreads, loading_coefs, mean_coefs, root_coefs, sd_units, passes_down)
+
+    def _add_spreads(self, t: int, term: RandomTerm, units: np.ndarray, loadings: np.ndarray) -> tuple[Structure, np.ndarray, np.ndarray]:
+        spec, kind, group = self.recipe.spec, term.bar.structure, ":".join(self.recipe.grouping_of(term))
+        draft, top = make_structure(kind, units, True, False), kind == "second_order"
+        sds = [("sd", group, name) for name in (term.factors if draft.n_sds == len(units) else [kind])]
+        links = [("load", *pair) if top else ("corr", group, *pair) for pair in draft.correlation.labels(term.factors)]
+        names = [[label(*parts, label_text(level)) for parts in sds + links] for level in term.by_levels]
+        patterns = [*spec.fixed, *spec.priors, *(name for names in spec.equal for name in names)]
+        held = matches(patterns, [name for row in names for name in row]).reshape(len(names), -1).any(axis=0)
+        structure = make_structure(kind, units, term.has_loadings or held[: len(sds)].any(), held[len(sds) :].any())
+        sd_units = np.linalg.norm(units, axis=1)[: len(sds)]
+        first = self.recipe.is_integrated(term) and not any(map(self.recipe.is_integrated, self.recipe.terms[:t]))
+        size = 1.0 if term.has_loadings else self.family.typical_effect * (1.0 if first else 0.6)
+        if isinstance(structure, Cholesky):
+            start, scale = np.r_[[size] * len(sds), [0.0] * len(links)], np.ones(len(held))
+        else:
+            start = np.r_[size * sd_units, [0.7 if top else 0.3 if term.has_loadings or kind != "us" else 0.0] * len(links)]
+            start[len(sds) - 1] = 1.0 if top else start[len(sds) - 1]
+            start, scale = structure.working(start), np.r_[sd_units ** (1 if structure.signed else 0.5), [1.0] * len(links)]
+        spreads = np.array([self._add(SPREAD, row, start) for row in names])
+        self._units.append((spreads, spreads, scale))
+        for at in spreads[:, len(sds) :].ravel() if top else []:
+            self._section[at] = LOADING
+        # A factor with free loadings has variance 1, unless an anchored loading sets its scale.
+        anchors = matches([name for name, value in spec.fixed.items() if value], [self.all_names[at] for at in loadings])
+        anchored = np.unique(term.factor_of[anchors]) % len(sds) if term.has_loadings else np.arange(len(sds))
+        hidden = {*np.delete(spreads[0, : len(sds)], anchored), *(spreads[:, len(sds) - 1] if top else [])}
+        self._hidden += [at for at in hidden if self.all_names[at] not in spec.fixed]
+        return structure, spreads, sd_units
+
+    def natural(self, w: np.ndarray) -> np.ndarray:
+        """Map working parameters to the natural scale, the hidden ones included."""
+        natural = w.copy()
+        natural[self.own] = self.family.to_natural(w[self.own])
+        for term in self.terms:
+            natural[term.spreads] = term.structure.natural(w[term.spreads])
+        return natural
+
+    def working(self, natural: np.ndarray) -> np.ndarray:
+        """Invert `natural`. Values out of range give NaN."""
+        w = natural.astype(float)
+        with np.errstate(all="ignore"):
+            w[self.own] = self.family.to_working(w[self.own])
+            for term in self.terms:
+                w[term.spreads] = term.structure.working(w[term.spreads])
+        return w
+
+    def natural_jacobian(self, w: np.ndarray) -> sparse.csr_array:
+        """Differentiate `natural`."""
+        plain, pieces = np.ones(len(w)), []
+        plain[self.own] = jacobian(self.family.to_natural, w[self.own, None])[:, 0, 0]
+        for term in self.terms:
+            plain[term.spreads] = 0.0
+            pieces.append((term.spreads[:, None], term.spreads[..., None], jacobian(term.structure.natural, w[term.spreads])))
+        return scatter((len(w), len(w)), [*pieces, (np.arange(len(w)), np.arange(len(w)), plain)])
+
+    def coefficients(self, w: np.ndarray) -> np.ndarray:
+        """Give beta."""
+        beta = self.linear @ w
+        for term in self.terms:
+            beta[term.outputs] += term.coefficients(w[term.inputs])
+        return np.asarray(beta)
+
+    def coefficient_jacobian(self, w: np.ndarray) -> sparse.csr_array:
+        """Differentiate `coefficients`."""
+        pieces = [(t.outputs[:, None], t.inputs[..., None], jacobian(t.coefficients, w[t.inputs])) for t in self.terms]
+        return scatter((self.n_coefs, len(w)), self._linear + pieces)

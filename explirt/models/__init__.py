@@ -1,0 +1,1 @@
+"""The GLMM and its results: thin, and shaped as in statsmodels."""

@@ -1,0 +1,53 @@
+"""Estimates at the edge of their range, and estimates that the data hardly determine."""
+
+import numpy as np
+
+from explirt.design.chart import Chart
+from explirt.design.parameters import LOADING, OWN, SPREAD
+from explirt.inference.identification import Inverse
+
+# In units of an ordinary effect on the link's scale.
+_NO_SPREAD, _HUGE_ERROR, _HUGE_SLOPE = 2e-3, 15.0, 15.0
+
+
+def find_boundary(chart: Chart, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the parameters with those at an edge put exactly on it, mark these, and mark undefined correlations."""
+    parameters, w = chart.parameters, chart.working(x)
+    natural = parameters.natural(w)
+    on_edge, undefined = np.zeros((2, len(w)), bool)
+    if parameters.family.support != "reals":  # An asymptote or an overdispersion that runs to 0.
+        on_edge |= (parameters.section == OWN) & (natural < 1e-5)
+    for term, at in zip(parameters.recipe.terms, parameters.terms, strict=True):
+        n_sds, pairs = at.structure.n_sds, at.structure.correlation.labels(term.factors)
+        for spreads in at.spreads:
+            sds, links, root = spreads[:n_sds], spreads[n_sds:], at.structure.root(w[spreads])
+            on_edge[sds] = vanished = (natural[sds] < _NO_SPREAD * np.diag(at.whitening)[:n_sds]) & ~chart.is_fixed[sds]
+            gone = {name for name, flag in zip(term.factors, np.resize(vanished, len(root)), strict=True) if flag}
+            undefined[links] = [bool(gone & set(pair)) or vanished.all() for pair in pairs]
+            left = np.linalg.solve(at.whitening, root)[~np.resize(vanished, len(root))]
+            left = left / np.maximum(np.linalg.norm(left, axis=1, keepdims=True), 1e-300)
+            if len(links) and len(left) > 1 and np.linalg.svd(left, compute_uv=False)[-1] < _NO_SPREAD:
+                perfect = np.abs(natural[links]) > 1 - 1e-4
+                on_edge[links] = (perfect if perfect.any() else True) & ~undefined[links]
+                if np.array_equal(at.whitening, np.diag(np.diag(at.whitening))):
+                    natural[links] = np.where(perfect & ~chart.is_fixed[links], np.sign(natural[links]), natural[links])
+            natural[sds[vanished]] = 0.0
+    on_edge, undefined = on_edge & ~chart.is_fixed, undefined & ~chart.is_fixed
+    natural[undefined] = 0.0
+    for pattern, value in sorted(parameters.recipe.spec.fixed.items(), key=lambda pair: "*" not in pair[0]):
+        natural[chart.find(pattern, "fixed=")] = value  # Not its image under two maps, which differs in the last bits.
+    return natural[parameters.shown], on_edge[parameters.shown], undefined[parameters.shown]
+
+
+def find_weak(chart: Chart, params: np.ndarray, variances: np.ndarray, inverse: Inverse) -> np.ndarray:
+    """Mark the parameters on a ridge, with a huge standard error, or run off to a huge slope."""
+    parameters = chart.parameters
+    units, is_slope = np.sqrt((parameters.units * parameters.units).sum(axis=1)), parameters.section == LOADING
+    for at in parameters.terms:
+        units[at.spreads], units[at.spreads[:, : at.structure.n_sds]] = 1.0, at.sd_units
+    is_slope |= parameters.section == SPREAD
+    units[parameters.section == OWN] = np.inf if parameters.family.support == "reals" else 1.0
+    units, is_slope = units[parameters.shown], is_slope[parameters.shown] & ~chart.is_fixed[parameters.shown]
+    errors = np.sqrt(np.abs(variances)) / units
+    runaway = is_slope & (np.abs(params) > _HUGE_SLOPE * units)
+    return np.asarray(inverse.on_ridge | runaway | (errors > _HUGE_ERROR) | ((inverse.inflation > 1000) & (errors > 1)))

@@ -1,0 +1,268 @@
+"""The model class: a formula and a frame in, a fit out."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from formulaic.transforms import TRANSFORMS
+
+from explirt.design.assemble import count_effects, make_problem
+from explirt.design.chart import Chart
+from explirt.design.checks import require_enough_data, require_no_separation
+from explirt.design.design import Design, Recipe
+from explirt.design.encoding import factors_of
+from explirt.design.learn import learn
+from explirt.design.parameters import Parameters
+from explirt.design.specification import Specification
+from explirt.engine.crossed import CrossedLikelihood, Crossing, arrange_crossed
+from explirt.engine.fit import Search, estimate
+from explirt.engine.kernels.records import VALUE
+from explirt.engine.likelihood import Likelihood
+from explirt.engine.patterns import Patterns, arrange
+from explirt.engine.rules import MAX_NODES, Rule, ladder
+from explirt.errors import LimitError, ModelError
+from explirt.families import get_family
+from explirt.formula import parse_terms
+from explirt.inference.results import NamedModel, ResultsWrapper
+from explirt.models.results import GLMMResults
+from explirt.numerics.progress import progress_bar
+from explirt.numerics.threads import Threads
+
+
+class GLMM(NamedModel):
+    """A generalized linear mixed model. Make one with `glmm` or `GLMM.from_formula`.
+
+    Attributes
+    ----------
+    formula : str
+    param_names : list of str
+    """
+
+    def __init__(self, recipe: Recipe, design: Design | None, n_effects: int | None = None) -> None:
+        self.recipe, self._design, self.formula, self.family = recipe, design, recipe.spec.formula, recipe.spec.family
+        self.parameters = Parameters(recipe)
+        self.chart = Chart(self.parameters, count_effects(design) if design else n_effects or 0)
+        observed = design.observed if design else None
+        endog = np.zeros(0) if observed is None else observed.y[observed.codes]
+        super().__init__(endog, recipe.response.name, self.parameters.names, self.parameters.n_fixed)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        family: Any = "binomial",
+        *,
+        link: str | None = None,
+        person: str | None = None,
+        item: str | None = None,
+        thresholds: str | Sequence[str] | None = None,
+        latent_regression: str | None = None,
+        guessing: str | None = None,
+        offset: str | None = None,
+        trials: str | None = None,
+        weights: str | None = None,
+        freq_weights: str | None = None,
+        fixed: Mapping[str, float] | None = None,
+        equal: Sequence[Sequence[str]] | None = None,
+        priors: Mapping[str, Any] | None = None,
+    ) -> "GLMM":
+        """Make a generalized linear mixed model from a formula and a long frame.
+
+        Parameters
+        ----------
+        formula : str
+            formulaic's fixed part, lme4's bar terms, and ``load()`` for free loadings. A formula runs as Python
+            code, so never take one from an untrusted source.
+        data : DataFrame
+            A pandas or polars frame with one row for each response. It is not changed.
+        family : str or statsmodels family
+            ``"binomial"``, ``"graded"``, ``"partial_credit"``, ``"sequential"``, ``"nominal"``, ``"poisson"``,
+            ``"negative_binomial"`` or ``"gaussian"``.
+        link : {"logit", "probit", "cloglog"}, optional
+            For the binomial, graded and sequential families.
+        person : str, optional
+            By default the grouping factor named ``person``, else the one with most levels, else the row.
+        item : str, optional
+            By default the column ``item``, crossed with ``node`` if the data have one.
+        thresholds : str or list of str, optional
+            Columns whose levels each get their own thresholds and number of categories. By default all share one set.
+        latent_regression : str, optional
+            Person covariates that shift the mean of each factor, such as ``"gender + ses"``.
+        guessing : str, optional
+            A column whose levels each get a lower asymptote.
+        offset, trials : str, optional
+            Column names.
+        weights, freq_weights : str, optional
+            Columns with a person's sampling weight, or the number of persons that a record stands for.
+        fixed : mapping, optional
+            Parameter names and the values at which they are held. In any name ``*`` matches any text.
+        equal : list of list of str, optional
+            Parameters that share one value.
+        priors : mapping, optional
+            Parameter names and scipy distributions, whose log densities are added to the log-likelihood. They act on
+            the logit of a probability, the log of an SD, or else the parameter itself.
+
+        Returns
+        -------
+        GLMM
+            Call its `fit`.
+        """
+        columns = {"person": person, "item": item, "guessing": guessing, "offset": offset, "trials": trials}
+        columns |= {"weights": weights, "freq_weights": freq_weights}
+        sets = () if thresholds is None else tuple(thresholds) if isinstance(thresholds, list | tuple) else (thresholds,)
+        for argument, name in [*columns.items(), *(("thresholds", name) for name in sets)]:
+            if name is not None and not (isinstance(name, str) and name):
+                raise ModelError(f"{argument}= takes a column name, not {type(name).__name__}. Add a column to the frame.")
+        context: dict[str, Any] = {}
+        spec = Specification(
+            formula,
+            get_family(family, link, guessing is not None),
+            thresholds=sets,  # type: ignore[arg-type]
+            latent_regression=None if latent_regression is None else parse_terms(latent_regression, "latent_regression"),
+            fixed=_fixed_values(fixed),
+            equal=_equal_lists(equal),
+            priors=dict(priors or {}),
+            context=context,
+            **columns,
+        )
+        context |= _callers_variables(spec, getattr(data, "columns", ()))
+        design = learn(spec, data)
+        model = cls(design.recipe, design)
+        if not spec.priors:
+            require_enough_data(design, model.arranged[0], len(model.chart))
+        require_no_separation(design, model.chart.is_held[: model.parameters.n_fixed])
+        return model
+
+    @property
+    def design(self) -> Design:
+        """The fitted data as arrays."""
+        if self._design is None:
+            raise ModelError("This needs the fitted data, which were removed. Pass new data, or keep them when saving.")
+        return self._design
+
+    @cached_property
+    def arranged(self) -> tuple[Patterns, Crossing | None]:
+        """The fitted data as the engine reads them."""
+        return self.arrange(self.design)
+
+    def arrange(self, design: Design) -> tuple[Patterns, Crossing | None]:
+        """Put the fitted rows, perhaps with other responses, into the engine's form."""
+        problem = make_problem(design, self.parameters, self.chart.constants())
+        return arrange_crossed(problem) if problem.crossed else (arrange(problem), None)
+
+    def likelihood(self, threads: Threads, arranged: tuple[Patterns, Crossing | None] | None = None) -> Likelihood:
+        """Make the engine's likelihood, of the fitted data by default."""
+        patterns, crossing = arranged or self.arranged
+        return Likelihood(patterns, threads) if crossing is None else CrossedLikelihood(patterns, crossing, threads)
+
+    def loglike(self, params: Any, n_quad: int | str = "auto") -> float:
+        """Evaluate the log-likelihood, without priors.
+
+        Parameters
+        ----------
+        params : array_like or mapping
+            In the order of `param_names`, or by name.
+        n_quad : int or "auto"
+            Nodes per dimension; ``"auto"`` takes a fine rule.
+        """
+        nodes, rules = _nodes(n_quad), ladder(self.arranged[0])
+        rule = rules[min(len(rules) // 2 + 1, len(rules) - 2)] if nodes is None else Rule(nodes, nodes)
+        with Threads() as threads:
+            beta = self.chart.coefficients(self.chart.locate(params, "params"))
+            return self.likelihood(threads).evaluate(beta, rule, VALUE).value
+
+    def fit(
+        self,
+        n_quad: int | str = "auto",
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        start_params: Any = None,
+        maxiter: int = 300,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Any:
+        """Maximise the marginal likelihood.
+
+        Parameters
+        ----------
+        n_quad : int or "auto"
+            Adaptive Gauss-Hermite nodes per dimension; 1 is the Laplace approximation. ``"auto"`` refines the rule
+            until that changes neither the log-likelihood nor the estimates by an amount that matters.
+        cov_type : {"nonrobust", "HC0", "cluster", "replicate"}, optional
+            By default the observed information, or with sampling weights the sandwich ``"HC0"``.
+        cov_kwds : mapping, optional
+            For ``"cluster"``, ``groups`` and optionally ``strata``. For ``"replicate"``, ``weights``, ``method``
+            and, with Fay's method, ``rho``.
+        start_params : array_like or mapping, optional
+            All parameters in order, or some by name.
+        maxiter : int
+            The most steps, over all rules together.
+        n_jobs : int, optional
+            Threads; all cores by default. The result does not depend on it.
+        progress : bool, optional
+            Show a progress bar. By default it appears once a fit has taken a few seconds.
+
+        Returns
+        -------
+        GLMMResults
+        """
+        nodes = _nodes(n_quad)
+        if isinstance(maxiter, bool) or not isinstance(maxiter, int | np.integer) or maxiter < 0:
+            raise ModelError(f"maxiter={maxiter!r} must be a whole number from 0.")
+        start = np.zeros(len(self.chart)) if start_params is None else self.chart.locate(start_params, "start_params")
+        with Threads(n_jobs) as threads, progress_bar("Fitting", progress) as bar:
+            search = Search(self.likelihood(threads), self.chart, maxiter, lambda _: bar.update())
+            found = estimate(search, start, nodes)
+            results = GLMMResults(self, found)
+        results.warn_of_problems()
+        return ResultsWrapper(results)
+
+
+glmm = GLMM.from_formula
+
+
+def _nodes(n_quad: Any) -> int | None:
+    if isinstance(n_quad, str) and n_quad == "auto":
+        return None
+    if isinstance(n_quad, bool) or not isinstance(n_quad, int | np.integer) or n_quad < 1:
+        raise ModelError(f'n_quad={n_quad!r} is not valid. Give "auto" or a whole number of nodes from 1.')
+    if n_quad > MAX_NODES:
+        raise LimitError(f'n_quad={n_quad} is past the limit of {MAX_NODES} nodes per dimension. Use "auto".')
+    return int(n_quad)
+
+
+def _fixed_values(fixed: Any) -> dict[str, float]:
+    try:
+        values = {str(name): float(value) for name, value in ({} if fixed is None else fixed).items()}
+    except (AttributeError, TypeError, ValueError):
+        raise ModelError('fixed= takes names and numbers, as in {"sd[person,Intercept]": 1.0}.') from None
+    for name, value in values.items():
+        if not np.isfinite(value):
+            raise ModelError(f"fixed[{name!r}] is {value}. Give a finite number, or leave it out.")
+    return values
+
+
+def _equal_lists(equal: Any) -> tuple[tuple[str, ...], ...]:
+    """Read lists of names; a flat list is one such list."""
+    lists = [] if equal is None else [equal] if isinstance(equal, str) else list(equal)
+    if lists and all(isinstance(names, str) for names in lists):
+        lists = [lists]
+    if isinstance(equal, Mapping) or any(isinstance(names, str) or len(names) == 0 for names in lists):
+        raise ModelError('equal= takes lists of names, as in [["item[i1]", "item[i2]"], ["load[*]"]].')
+    return tuple(tuple(map(str, names)) for names in lists)
+
+
+def _callers_variables(spec: Specification, columns: Any) -> dict[str, Any]:
+    """Take from the caller the functions and constants that the formulas name, and nothing else."""
+    frame: Any = inspect.currentframe()
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("explirt."):
+        frame = frame.f_back
+    scope, found = {**frame.f_globals, **frame.f_locals}, {}
+    for factor in (factor for text in spec.predictor_texts + spec.response_texts for factor in factors_of(text)):
+        found |= {name: scope[name] for name in factor.functions if callable(scope.get(name))}
+        constants = set(factor.names) - {factor.bare, factor.labelled, *columns, *TRANSFORMS}
+        found |= {name: scope[name] for name in constants if name in scope}
+    return found

@@ -17,7 +17,9 @@ def count_effects(design: Design) -> int:
     return sum(len(design.table.classes(recipe.grouping_of(term)).first) * len(term.factors) for term in crossed)
 
 
-def make_problem(design: Design, parameters: Parameters, constants: np.ndarray, crossed: np.ndarray | None = None) -> Problem:
+def make_problem(
+    design: Design, parameters: Parameters, constants: np.ndarray, crossed: np.ndarray | None = None
+) -> Problem:
     """Assemble the engine's input. Rows without a response are left out, and their persons kept.
 
     Parameters
@@ -56,7 +58,9 @@ def make_problem(design: Design, parameters: Parameters, constants: np.ndarray, 
             for f in range(k):
                 if ((means := at.mean_coefs[:, f]) >= 0).any():
                     if means[0, :-1].max(initial=-1) >= 0:
-                        slot_terms.append((covariates.row, len(slots), means[group[covariates.row], covariates.col], covariates.data))
+                        slot_terms.append(
+                            (covariates.row, len(slots), means[group[covariates.row], covariates.col], covariates.data)
+                        )
                     if means[0, -1] >= 0:
                         slot_terms.append((profiles, len(slots), means[group, -1], 1.0))
                     slots.append((1 + n_factors + f, 0))
@@ -68,7 +72,9 @@ def make_problem(design: Design, parameters: Parameters, constants: np.ndarray, 
             grouping = recipe.grouping_of(term)
             levels = design.table.classes(grouping)
             effects = first_effect + np.arange(len(levels.first) * k).reshape(-1, k)
-            terms.append((entries.row, one + 1 + effects[levels.codes[design.cells.first[entries.row]], factor], entries.data))
+            terms.append(
+                (entries.row, one + 1 + effects[levels.codes[design.cells.first[entries.row]], factor], entries.data)
+            )
             root = np.where(at.root_coefs >= 0, at.root_coefs + n_effects, -1)[design.by_codes(term, levels.first)]
             outside.append(CrossedTerm(effects, root, list(recipe.groupings).index(":".join(grouping))))
             first_effect += effects.size

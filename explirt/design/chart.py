@@ -154,7 +154,11 @@ class Chart:
 
     def jacobian(self, x: np.ndarray) -> sparse.csr_array:
         """Differentiate `Parameters.coefficients` in x."""
-        return self.parameters.coefficient_jacobian(self.working(x)) @ self.directions if self._curved else self._constant_jacobian
+        return (
+            self.parameters.coefficient_jacobian(self.working(x)) @ self.directions
+            if self._curved
+            else self._constant_jacobian
+        )
 
     def constants(self) -> np.ndarray:
         """Give the value of each coefficient that x cannot change, and NaN for the others."""
@@ -196,13 +200,19 @@ class Chart:
             links, k = at.spreads[:, at.structure.n_sds :], len(term.factors)
             pairs = at.structure.correlation.labels(term.factors)
             together = term.bar.structure in ("cs", "ar1")
-            for chosen in ([np.arange(k)] if together else np.arange(k - at.passes_down)[:, None]) if term.has_loadings else []:
+            for chosen in (
+                ([np.arange(k)] if together else np.arange(k - at.passes_down)[:, None]) if term.has_loadings else []
+            ):
                 own = np.isin(term.factor_of, chosen)
                 involved = [term.factors[chosen[0]] in pair and not together for pair in pairs]
                 means = at.means[chosen][at.means[chosen] >= 0]
-                found.append((at.loadings[own], term.totals[own], np.r_[at.loadings[own], means, links[:, involved].ravel()]))
+                found.append(
+                    (at.loadings[own], term.totals[own], np.r_[at.loadings[own], means, links[:, involved].ravel()])
+                )
             if at.passes_down:
-                found.append((links.ravel(), np.ones(links.size), np.r_[links.ravel(), at.means[-1][at.means[-1] >= 0]]))
+                found.append(
+                    (links.ravel(), np.ones(links.size), np.r_[links.ravel(), at.means[-1][at.means[-1] >= 0]])
+                )
         return found
 
     def orient(self, x: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:

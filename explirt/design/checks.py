@@ -53,7 +53,9 @@ def require_no_separation(design: Design, held: np.ndarray) -> None:
     for side, moves in {"lowest": observed.y > 0, "highest": (observed.y < top) | (support == "counts")}.items():
         other = np.bincount(cells.codes[pairs], moves[observed.codes[pairs]], len(cells.first))
         if not other.any() and not held.any():
-            raise DataError(f"Every response in {recipe.response.name!r} is the {side} possible. There is nothing to fit.")
+            raise DataError(
+                f"Every response in {recipe.response.name!r} is the {side} possible. There is nothing to fit."
+            )
         culprits = []
         for term, columns in recipe.fixed.term_columns.items():
             names = [factor.bare or factor.labelled or "" for factor in terms_of(recipe.fixed.text)[term]]
@@ -83,10 +85,16 @@ def require_enough_data(design: Design, patterns: Patterns, n_free: int) -> None
     if support == "reals":
         for term in recipe.terms:
             if len(design.table.classes(term.bar.grouping).first) == len(design.table) and not recipe.spec.fixed:
-                raise ModelError(f"{term.bar.text} has one row in each group, so it cannot be told from the residual. Remove it.")
+                raise ModelError(
+                    f"{term.bar.text} has one row in each group, so it cannot be told from the residual. Remove it."
+                )
     elif support != "counts" and len(recipe.groupings) < 2 and np.diff(rows.start).max() < 30:
         assert design.observed is not None
-        sizes = recipe.response.present.sum(axis=1)[design.observed.sets] if support == "categories" else outcomes.trials + 1
+        sizes = (
+            recipe.response.present.sum(axis=1)[design.observed.sets]
+            if support == "categories"
+            else outcomes.trials + 1
+        )
         forms = classes_of(np.unique(patterns.form, return_inverse=True)[1], len(patterns)).first
         cells = np.exp(np.add.reduceat(np.log(sizes)[rows.outcome], rows.start[:-1])[forms])
         room = float(np.sum(np.round(cells) - 1))

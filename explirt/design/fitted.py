@@ -112,7 +112,10 @@ class FittedDesign:
         covariates = sparse.hstack([design.covariates.at(first), np.ones((len(first), 1))], "csr")
         means = [np.zeros((len(first), 0))]
         for t in self.integrated:
-            weights, group = self._take(self.parameters.terms[t].mean_coefs), design.by_codes(design.recipe.terms[t], first)
+            weights, group = (
+                self._take(self.parameters.terms[t].mean_coefs),
+                design.by_codes(design.recipe.terms[t], first),
+            )
             means.append(np.zeros((len(first), weights.shape[1])))
             for g in np.unique(group) if weights.any() else []:
                 means[-1][group == g] = covariates[group == g] @ weights[g].T
@@ -162,7 +165,9 @@ class FittedDesign:
         probabilities, first = np.zeros((len(sets), sizes.max(), eta.shape[1])), np.cumsum(sizes) - sizes
         for category in range(sizes.max()):
             has = slice(None) if sizes.min() > category else sizes[sets] > category
-            probabilities[has, category] = np.exp(response.family.evaluate(table, first[sets[has]] + category, eta[has])[:, 0])
+            probabilities[has, category] = np.exp(
+                response.family.evaluate(table, first[sets[has]] + category, eta[has])[:, 0]
+            )
         return probabilities
 
     def draw_predictor(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -35,7 +35,9 @@ def learn(spec: Specification, data: Any) -> Design:
     terms = [learn_term(bar, table, spec.context) for bar in spec.parsed.bars]
     regression, covariates, regression_units = _learn_regression(spec, table, roles)
     parts = [encoded for _, encoded in terms]
-    cells, matrix, offset, sets, *rest = gather(spec, roles, response, table, encoded, [o[1] for o in offsets], parts, covariates)
+    cells, matrix, offset, sets, *rest = gather(
+        spec, roles, response, table, encoded, [o[1] for o in offsets], parts, covariates
+    )
     kept, scales = _learn_fixed(fixed, response, observed, cells, matrix, offset, sets, spec.thresholds)
     recipe = Recipe(
         spec=spec,
@@ -94,7 +96,10 @@ def _learn_fixed(
         np.add.at(by_category, (observed.sets, observed.y.astype(int)), frequency)
     else:
         np.add.at(by_category, observed.sets, frequency[:, None] * np.c_[observed.trials - observed.y, observed.y])
-    own = [family.own_start(row[: size or 2], spread) for row, size in zip(by_category, response.present.sum(axis=1), strict=True)]
+    own = [
+        family.own_start(row[: size or 2], spread)
+        for row, size in zip(by_category, response.present.sum(axis=1), strict=True)
+    ]
     return kept, Scales(spread, start[n_sets:], own, basis.units, sparse.csr_array((0, 0)))
 
 
@@ -147,7 +152,9 @@ def _shifted(design: Design) -> tuple[tuple[int, ...], ...]:
         return ((),) * len(recipe.terms)
     twice = set(recipe.regression.term_columns) & set(recipe.fixed.term_columns)
     if twice and not any(term.has_loadings for term in recipe.terms):
-        raise ModelError(f"{min(twice)!r} is in both the fixed part and latent_regression=, with one meaning. Keep one.")
+        raise ModelError(
+            f"{min(twice)!r} is in both the fixed part and latent_regression=, with one meaning. Keep one."
+        )
     return _shiftable(design, np.arange(len(design.offset)))
 
 
@@ -167,9 +174,15 @@ def _anchored(design: Design) -> tuple[tuple[int, ...], ...]:
     freed = _shiftable(design, np.flatnonzero(held)) if held.any() else ((),) * len(recipe.terms)
     if held.any() and not any(term.has_loadings for term in recipe.terms) and held.all():
         groups = [":".join(term.bar.grouping) for term in recipe.terms]
-        spreads = [label("sd", group, name) for group, term in zip(groups, recipe.terms, strict=True) for name in term.factors]
+        spreads = [
+            label("sd", group, name) for group, term in zip(groups, recipe.terms, strict=True) for name in term.factors
+        ]
         freed = ((),) * len(recipe.terms) if matches(fixed, spreads).all() else freed  # The whole model is given.
     return tuple(
-        tuple(k for k, name in enumerate(term.factors) if k in ks or label("mean", latent_name(name), "Intercept") in fixed)
+        tuple(
+            k
+            for k, name in enumerate(term.factors)
+            if k in ks or label("mean", latent_name(name), "Intercept") in fixed
+        )
         for term, ks in zip(recipe.terms, freed, strict=True)
     )

@@ -187,16 +187,22 @@ class Parameters:
                 means[f, :-1], mean_coefs[f, :-1] = self._add_linear(MEAN, names, 0.0, units[f, f] * scale)
             if f in recipe.anchored[t]:
                 scale = sparse.coo_array([[units[f, f]]])
-                means[f, -1:], mean_coefs[f, -1:] = self._add_linear(MEAN, [label("mean", name, "Intercept")], 0.0, scale)
+                means[f, -1:], mean_coefs[f, -1:] = self._add_linear(
+                    MEAN, [label("mean", name, "Intercept")], 0.0, scale
+                )
         passes_down, mean_coefs = term.bar.structure == "second_order", np.tile(mean_coefs, (n_groups, 1, 1))
         if passes_down:
             lower = self._new_coefs(np.tile(means[-1] >= 0, (n_groups, k - 1, 1)))
             mean_coefs[:, :-1] = np.where(lower >= 0, lower, mean_coefs[:, :-1])
         structure, spreads, sd_units = self._add_spreads(t, term, units, loadings)
         root_coefs = self._new_coefs(np.tile(structure.support, (n_groups, 1, 1)))
-        return TermParameters(structure, loadings, means, spreads, loading_coefs, mean_coefs, root_coefs, sd_units, passes_down)
+        return TermParameters(
+            structure, loadings, means, spreads, loading_coefs, mean_coefs, root_coefs, sd_units, passes_down
+        )
 
-    def _add_spreads(self, t: int, term: RandomTerm, units: np.ndarray, loadings: np.ndarray) -> tuple[Structure, np.ndarray, np.ndarray]:
+    def _add_spreads(
+        self, t: int, term: RandomTerm, units: np.ndarray, loadings: np.ndarray
+    ) -> tuple[Structure, np.ndarray, np.ndarray]:
         spec, kind, group = self.recipe.spec, term.bar.structure, ":".join(self.recipe.grouping_of(term))
         draft, top = make_structure(kind, units, True, False), kind == "second_order"
         sds = [("sd", group, name) for name in (term.factors if draft.n_sds == len(units) else [kind])]
@@ -211,15 +217,22 @@ class Parameters:
         if isinstance(structure, Cholesky):
             start, scale = np.r_[[size] * len(sds), [0.0] * len(links)], np.ones(len(held))
         else:
-            start = np.r_[size * sd_units, [0.7 if top else 0.3 if term.has_loadings or kind != "us" else 0.0] * len(links)]
+            start = np.r_[
+                size * sd_units, [0.7 if top else 0.3 if term.has_loadings or kind != "us" else 0.0] * len(links)
+            ]
             start[len(sds) - 1] = 1.0 if top else start[len(sds) - 1]
-            start, scale = structure.working(start), np.r_[sd_units ** (1 if structure.signed else 0.5), [1.0] * len(links)]
+            start, scale = (
+                structure.working(start),
+                np.r_[sd_units ** (1 if structure.signed else 0.5), [1.0] * len(links)],
+            )
         spreads = np.array([self._add(SPREAD, row, start) for row in names])
         self._units.append((spreads, spreads, scale))
         for at in spreads[:, len(sds) :].ravel() if top else []:
             self._section[at] = LOADING
         # A factor with free loadings has variance 1, unless an anchored loading sets its scale.
-        anchors = matches([name for name, value in spec.fixed.items() if value], [self.all_names[at] for at in loadings])
+        anchors = matches(
+            [name for name, value in spec.fixed.items() if value], [self.all_names[at] for at in loadings]
+        )
         anchored = np.unique(term.factor_of[anchors]) % len(sds) if term.has_loadings else np.arange(len(sds))
         hidden = {*np.delete(spreads[0, : len(sds)], anchored), *(spreads[:, len(sds) - 1] if top else [])}
         self._hidden += [at for at in hidden if self.all_names[at] not in spec.fixed]
@@ -248,7 +261,9 @@ class Parameters:
         plain[self.own] = jacobian(self.family.to_natural, w[self.own, None])[:, 0, 0]
         for term in self.terms:
             plain[term.spreads] = 0.0
-            pieces.append((term.spreads[:, None], term.spreads[..., None], jacobian(term.structure.natural, w[term.spreads])))
+            pieces.append(
+                (term.spreads[:, None], term.spreads[..., None], jacobian(term.structure.natural, w[term.spreads]))
+            )
         return scatter((len(w), len(w)), [*pieces, (np.arange(len(w)), np.arange(len(w)), plain)])
 
     def coefficients(self, w: np.ndarray) -> np.ndarray:

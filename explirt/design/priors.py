@@ -44,7 +44,9 @@ class Priors:
         for prior, at in self._parts:
             if len(outside := at[~np.isfinite(prior.logpdf(self._transformed(w)[at]))]):
                 natural, middle = self.parameters.natural(w), prior.median()
-                natural[outside] = np.select([self._is_sd, self._is_probability], [np.exp(middle), special.expit(middle)], middle)[outside]
+                natural[outside] = np.select(
+                    [self._is_sd, self._is_probability], [np.exp(middle), special.expit(middle)], middle
+                )[outside]
                 w = self.parameters.working(natural)
         return w
 

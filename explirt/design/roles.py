@@ -26,7 +26,9 @@ def _optional(spec: Specification, frame: pd.DataFrame) -> tuple[str, ...]:
         if factor.labelled or (factor.bare and not pd.api.types.is_numeric_dtype(frame[factor.bare].infer_objects()))
     ]
     needed = {*spec.variables(others, frame.columns), *spec.group_roles(), *spec.set_columns}
-    return tuple(dict.fromkeys(name for name in names if name and name not in needed | {b.by for b in spec.parsed.bars}))
+    return tuple(
+        dict.fromkeys(name for name in names if name and name not in needed | {b.by for b in spec.parsed.bars})
+    )
 
 
 def read_table(spec: Specification, frame: pd.DataFrame) -> tuple[Table, Roles]:
@@ -46,7 +48,9 @@ def read_table(spec: Specification, frame: pd.DataFrame) -> tuple[Table, Roles]:
     for name in filter(None, (spec.weights, spec.freq_weights)):
         values = table.numbers(name, named[name])
         if values.min() < 0 or values.max() == 0:
-            raise DataError(f"The weights in {name!r} must be positive or 0, but include {values.min():g}. Correct them.")
+            raise DataError(
+                f"The weights in {name!r} must be positive or 0, but include {values.min():g}. Correct them."
+            )
     person, unit = _person_and_unit(spec, table)
     for name in filter(None, (spec.weights, spec.freq_weights)):
         _require_person_weight(name, named[name], table, person, unit)
@@ -63,10 +67,17 @@ def _person_and_unit(spec: Specification, table: Table) -> tuple[tuple[str, ...]
     levels = {grouping: len(table.classes(grouping).first) for grouping in groupings}
     for grouping, count in levels.items():
         if count < 2 and not spec.fixed:
-            raise ModelError(f"{':'.join(grouping)!r} has one level, so its variance cannot be estimated. Remove the term.")
+            raise ModelError(
+                f"{':'.join(grouping)!r} has one level, so its variance cannot be estimated. Remove the term."
+            )
     loaded = [grouping for grouping in groupings if any(b.loadings and set(b.grouping) == set(grouping) for b in bars)]
     named = sorted((grouping for grouping in groupings if grouping[-1] == (spec.person or "person")), key=len)
-    person = (*named, *([(spec.person,)] if spec.person else []), *loaded, max(levels, key=levels.__getitem__, default=()))[0]
+    person = (
+        *named,
+        *([(spec.person,)] if spec.person else []),
+        *loaded,
+        max(levels, key=levels.__getitem__, default=()),
+    )[0]
     if loaded or not groupings:
         return person, (*loaded, person)[0]
     # The Laplace approximation is at its worst on the smallest groups, so any within persons get the quadrature.
@@ -90,7 +101,9 @@ def read_weights(spec: Specification, table: Table, first: np.ndarray) -> tuple[
     if spec.freq_weights:
         weights = counts = table.numbers(spec.freq_weights, "freq_weights=")[table[spec.freq_weights].codes[first]]
         if (counts != np.round(counts)).any():
-            raise DataError(f"The frequencies in {spec.freq_weights!r} must be whole numbers. For sampling weights use weights=.")
+            raise DataError(
+                f"The frequencies in {spec.freq_weights!r} must be whole numbers. For sampling weights use weights=."
+            )
     if spec.weights:
         if len(groups := {frozenset(bar.grouping): ":".join(bar.grouping) for bar in spec.parsed.bars}) > 1:
             raise ModelError(

@@ -177,5 +177,7 @@ class CrossedLikelihood(Likelihood):
     def shares(self, beta: np.ndarray, rule: Rule) -> tuple[np.ndarray, list[np.ndarray]]:
         """Split the gradient into a row for each pattern, unweighted, and for each term a row for each level."""
         _, by_pattern, on_root, _ = self._derivatives(self._maximise(beta, rule), rule, True)
-        by_effect = sparse.csr_array((on_root, (self.crossing.i, self.crossing.root - self.n)), (self.n, len(beta) - self.n))
+        by_effect = sparse.csr_array(
+            (on_root, (self.crossing.i, self.crossing.root - self.n)), (self.n, len(beta) - self.n)
+        )
         return by_pattern, [sum(by_effect[column].toarray() for column in at.T) for at in self.crossing.effects]

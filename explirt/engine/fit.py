@@ -71,7 +71,11 @@ class Search:
     """
 
     def __init__(
-        self, likelihood: Likelihood, chart: Chart, maxiter: int = 200, on_step: Callable[[Evaluation], None] | None = None
+        self,
+        likelihood: Likelihood,
+        chart: Chart,
+        maxiter: int = 200,
+        on_step: Callable[[Evaluation], None] | None = None,
     ) -> None:
         self.likelihood, self.chart, self.steps_left, self.on_step = likelihood, chart, maxiter, on_step
         self.patterns, self.steps = likelihood.patterns, 0
@@ -109,11 +113,23 @@ class Search:
             here = self.at(x, rule, INFORMATION)
             still = self.holds_nodes or self.last.drift < _MOST_DRIFT / 10
             return here if still else self.differenced(x, rule, here, everything)
-        guide = self.at(x, Rule(3, 3) if self.exact else ladder(self.patterns)[0], INFORMATION) if self.patterns.depth <= DEEPEST_PRODUCT else None
+        guide = (
+            self.at(x, Rule(3, 3) if self.exact else ladder(self.patterns)[0], INFORMATION)
+            if self.patterns.depth <= DEEPEST_PRODUCT
+            else None
+        )
         here = replace(self.at(x, rule, GRADIENT), information=np.eye(len(x)) if guide is None else guide.information)
         return here if self.exact and guide is not None else self.differenced(x, rule, here, everything)
 
-    def climb(self, x: np.ndarray, rule: Rule, tolerance: float, start: Evaluation | None = None, reuse: int = 0, most: int = 10**9) -> Optimum:
+    def climb(
+        self,
+        x: np.ndarray,
+        rule: Rule,
+        tolerance: float,
+        start: Evaluation | None = None,
+        reuse: int = 0,
+        most: int = 10**9,
+    ) -> Optimum:
         """Maximise under one rule. ``start`` is the objective at x, with any information that is near enough."""
 
         def objective(x: np.ndarray, with_information: bool) -> Evaluation:
@@ -155,7 +171,9 @@ class Search:
         if search is not self:
             self.steps, self.steps_left = search.steps, self.steps_left - search.steps
         x = self.chart.orient(optimum.x)
-        return x, (optimum.evaluation if x is optimum.x else search.at(x, ladder(self.patterns)[0], INFORMATION)).information
+        return x, (
+            optimum.evaluation if x is optimum.x else search.at(x, ladder(self.patterns)[0], INFORMATION)
+        ).information
 
     def finish(self, optimum: Optimum, rule: Rule, finest: Evaluation | None = None) -> Estimate:
         """Compute the information, and take the last Newton step, which is too small to need a check."""
@@ -172,7 +190,9 @@ class Search:
         step, value = newton_step(here), here.value
         if optimum.converged and step.concave and step.gain < 0.05 and np.abs(step.step).max(initial=0) < 0.05:
             x, value = x + step.step, value + step.gain
-        return Estimate(x, value, here.information, optimum.converged, self.steps, rule, rule, np.nan, np.nan, True, effects)
+        return Estimate(
+            x, value, here.information, optimum.converged, self.steps, rule, rule, np.nan, np.nan, True, effects
+        )
 
 
 def _change(search: Search, coarse: Sums) -> float:

@@ -133,7 +133,9 @@ class Likelihood:
         def run(chunk: tuple[int, int]) -> Output:
             n = chunk[1] - chunk[0]
             gradient, information = np.zeros((n if by_pattern else 1, n_coefs)), np.zeros(n_information)
-            out = Output(np.empty(n), gradient, information, np.zeros(1), np.empty((n, n_nodes)), np.empty((n, n_affine)))
+            out = Output(
+                np.empty(n), gradient, information, np.zeros(1), np.empty((n, n_nodes)), np.empty((n, n_affine))
+            )
             try:
                 space = spare.pop()
             except IndexError:

@@ -148,7 +148,11 @@ def arrange(problem: Problem) -> Patterns:
     by_depth, rank = np.argsort(cell_dim, kind="stable"), np.empty(n_cells, np.intp)
     rank[by_depth] = np.arange(n_cells)
 
-    bits, start, keys = len(problem.outcomes.y).bit_length(), np.zeros(n_units + 2, np.intp), np.empty(len(problem.unit), np.intp)
+    bits, start, keys = (
+        len(problem.outcomes.y).bit_length(),
+        np.zeros(n_units + 2, np.intp),
+        np.empty(len(problem.unit), np.intp),
+    )
     by_row = [np.require(codes, np.int32, "CW") for codes in (problem.unit, problem.cell, problem.outcome)]
     _pack(*by_row, rank, bits, start, keys)
     form, whole = problem.profile.astype(np.int64), np.empty(n_units, np.int64)

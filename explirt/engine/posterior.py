@@ -51,7 +51,9 @@ def posterior_moments(likelihood: Likelihood, beta: np.ndarray, rule: Rule = LAP
     for out in likelihood.passes(beta, rule, POSTERIOR):
         affine = out.affine.reshape(-1, rows.n_factors + 1, rows.n_dims + 1)[:, 1:]
         centre, slopes = affine[:, :, 0], affine[:, :, 1:]
-        mean, covariance = (np.zeros((1, rows.n_dims)), np.eye(rows.n_dims)) if grid.laplace else _node_moments(grid, out.weights)
+        mean, covariance = (
+            (np.zeros((1, rows.n_dims)), np.eye(rows.n_dims)) if grid.laplace else _node_moments(grid, out.weights)
+        )
         means.append(centre + np.sum(slopes * mean[:, None], axis=2))
         covariances.append(slopes @ covariance @ slopes.mT)
     return np.concatenate(means), np.concatenate(covariances)

@@ -98,12 +98,16 @@ def _levels(parent: np.ndarray, rule: Rule) -> list[tuple[int, np.ndarray, np.nd
         levels = [(int(parent.max()), *_sobol(rule.points, int(parent.max())))]
     elif _joins_top(parent):
         z, weight = _hermite(rule.nodes)
-        levels = [(2, np.vstack([np.tile(z, rule.nodes), np.repeat(z, rule.nodes)]), np.add.outer(weight, weight).ravel())]
+        levels = [
+            (2, np.vstack([np.tile(z, rule.nodes), np.repeat(z, rule.nodes)]), np.add.outer(weight, weight).ravel())
+        ]
     rest = range(levels[0][0] + 1 if levels else 1, n_dims + 1)
     return levels + [(d, *_hermite(rule.nodes if parent[d] else rule.root)) for d in rest]
 
 
-def _shape(parent: np.ndarray, rule: Rule) -> tuple[list[tuple[int, np.ndarray, np.ndarray]], np.ndarray, list[int], list[int]]:
+def _shape(
+    parent: np.ndarray, rule: Rule
+) -> tuple[list[tuple[int, np.ndarray, np.ndarray]], np.ndarray, list[int], list[int]]:
     levels = _levels(parent, rule)
     last_dim = np.array([0] + [level[0] for level in levels])
     above, size = [], []
@@ -153,4 +157,6 @@ def make_grid(patterns: Patterns, rule: Rule) -> Grid:
             factors[v, first_u + last_dim[ancestor] : first_u + last_dim[ancestor + 1]] = 2 if ancestor == v else 1
     z[0] = 1.0
     laplace = int(rule.nodes == 1 and rows.n_dims > 0)
-    return Grid(np.array(parent), start, np.array(size), above, width, last_dim, factors, z, log_weight, len(levels), laplace)
+    return Grid(
+        np.array(parent), start, np.array(size), above, width, last_dim, factors, z, log_weight, len(levels), laplace
+    )

@@ -171,7 +171,11 @@ class Family:
         (rows, nodes), lines = eta.shape, n_lines(table.shape[1] - TAU, order)
         kept, width = 1 + lines * (order > 0), padded(nodes)
         result = np.empty((rows, kept, nodes))
-        arrays = (np.ascontiguousarray(outcome, np.intp), np.require(eta, float, "CW"), result.reshape(rows * kept, nodes))
+        arrays = (
+            np.ascontiguousarray(outcome, np.intp),
+            np.require(eta, float, "CW"),
+            result.reshape(rows * kept, nodes),
+        )
         _evaluate(self.address, _Rows(table, *arrays, np.zeros((3 + lines, width))), rows, nodes, kept, order)
         return result
 

@@ -20,7 +20,9 @@ LINK_VARIANCE = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 /
 
 def quantile(link: str, p: np.ndarray) -> np.ndarray:
     """Invert F."""
-    return np.asarray(np.log(-np.log1p(-p)) if link == "cloglog" else {"logit": special.logit}.get(link, special.ndtri)(p))
+    return np.asarray(
+        np.log(-np.log1p(-p)) if link == "cloglog" else {"logit": special.logit}.get(link, special.ndtri)(p)
+    )
 
 
 @inlined

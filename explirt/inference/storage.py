@@ -119,7 +119,9 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return tagged("series", value.array, value.index, value.name)
         case pd.DataFrame():
             return tagged("frame", [column.array for _, column in value.items()], value.index, value.columns)
-    raise ModelError(f"A value of type {type(value).__name__} cannot be saved. Convert it to numbers or text and refit.")
+    raise ModelError(
+        f"A value of type {type(value).__name__} cannot be saved. Convert it to numbers or text and refit."
+    )
 
 
 def _labels(codes: np.ndarray, labels: list[Any]) -> Any:

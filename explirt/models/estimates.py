@@ -64,7 +64,9 @@ class GLMMEstimates(LikelihoodResults):
         super().__init__(model, params, empty, llf=llf, converged=estimate.converged, **counts)  # type: ignore[arg-type]
         self.use_covariance(inverse.covariance)
         weak = find_weak(chart, params, np.diag(self.cov_params_default), inverse) & ~on_boundary & ~undefined
-        self.boundary, self.weakly_identified = ([model.param_names[at] for at in np.flatnonzero(m)] for m in (on_boundary, weak))
+        self.boundary, self.weakly_identified = (
+            [model.param_names[at] for at in np.flatnonzero(m)] for m in (on_boundary, weak)
+        )
         if not model.recipe.terms or model.family.laplace_is_exact:
             self.likelihood = "exact"
         elif estimate.rule.nodes == 1:
@@ -87,7 +89,9 @@ class GLMMEstimates(LikelihoodResults):
         problems: list[tuple[str, type[Warning]]] = []
         if not self.converged:
             cure = "Raise maxiter, give start_params, or simplify the model."
-            problems.append((f"The fit did not converge in {self.estimate.iterations} steps. {cure}", ConvergenceWarning))
+            problems.append(
+                (f"The fit did not converge in {self.estimate.iterations} steps. {cure}", ConvergenceWarning)
+            )
         if self.weakly_identified:
             message = (
                 f"The data hardly determine {listing(self.weakly_identified)}: the likelihood has a ridge there, or "
@@ -134,7 +138,9 @@ class GLMMEstimates(LikelihoodResults):
             for t in positions:
                 term, root = recipe.terms[t], beta[parameters.terms[t].root_coefs]
                 own = slice(first, first := first + len(term.factors))
-                blocks[:, own, own] = (root @ root.mT)[term.by_levels.get_indexer(levels[term.bar.by]) if term.bar.by else 0]
+                blocks[:, own, own] = (root @ root.mT)[
+                    term.by_levels.get_indexer(levels[term.bar.by]) if term.bar.by else 0
+                ]
             index = pd.MultiIndex.from_product([*by.values(), names]) if by else names
             matrices[group] = pd.DataFrame(blocks.reshape(-1, len(names)), index, names)
         return matrices
@@ -145,7 +151,9 @@ class GLMMEstimates(LikelihoodResults):
         recipe = self.model.recipe
         positions = [t for t, term in enumerate(recipe.terms) if not recipe.is_integrated(term)]
         labels = [self.model.design.table.labels(recipe.grouping_of(recipe.terms[t])) for t in positions]
-        return {t: Effects(index, *found) for t, index, found in zip(positions, labels, self.estimate.effects, strict=True)}
+        return {
+            t: Effects(index, *found) for t, index, found in zip(positions, labels, self.estimate.effects, strict=True)
+        }
 
     def on(self, data: Any = None, responses: bool = True) -> FittedDesign:
         """Give the fitted data, or new data, at the estimates."""
@@ -167,7 +175,11 @@ class GLMMEstimates(LikelihoodResults):
         if self.likelihood == "exact":
             return LAPLACE
         least, own = ladder(fitted.patterns)[2 + (fitted.patterns.depth == 1)], self.estimate.rule
-        return own if (own.points, own.nodes) >= (least.points, least.nodes) and bool(own.points) == bool(least.points) else least
+        return (
+            own
+            if (own.points, own.nodes) >= (least.points, least.nodes) and bool(own.points) == bool(least.points)
+            else least
+        )
 
     def ranef(self, group: str | None = None, method: str = "mode") -> pd.DataFrame:
         """Return each level's random effects: its residuals from the fixed part and any latent regression.
@@ -209,7 +221,9 @@ class GLMMEstimates(LikelihoodResults):
         source = table.frame[next(iter(spec.response_roles(table.frame.columns)))]
         weights = None if design.weights is None else design.weights[design.units.codes]
         values = self.model.recipe.response.places(observed)[observed.codes]
-        return describe_sample(values, ids, label_text(roles.person[-1]) if roles.person else None, source, table.rows, weights)
+        return describe_sample(
+            values, ids, label_text(roles.person[-1]) if roles.person else None, source, table.rows, weights
+        )
 
     def _term_columns(self) -> Mapping[str, Sequence[int]]:
         terms = self.model.recipe.fixed.term_columns

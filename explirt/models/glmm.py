@@ -112,16 +112,22 @@ class GLMM(NamedModel):
         """
         columns = {"person": person, "item": item, "guessing": guessing, "offset": offset, "trials": trials}
         columns |= {"weights": weights, "freq_weights": freq_weights}
-        sets = () if thresholds is None else tuple(thresholds) if isinstance(thresholds, list | tuple) else (thresholds,)
+        sets = (
+            () if thresholds is None else tuple(thresholds) if isinstance(thresholds, list | tuple) else (thresholds,)
+        )
         for argument, name in [*columns.items(), *(("thresholds", name) for name in sets)]:
             if name is not None and not (isinstance(name, str) and name):
-                raise ModelError(f"{argument}= takes a column name, not {type(name).__name__}. Add a column to the frame.")
+                raise ModelError(
+                    f"{argument}= takes a column name, not {type(name).__name__}. Add a column to the frame."
+                )
         context: dict[str, Any] = {}
         spec = Specification(
             formula,
             get_family(family, link, guessing is not None),
             thresholds=sets,  # type: ignore[arg-type]
-            latent_regression=None if latent_regression is None else parse_terms(latent_regression, "latent_regression"),
+            latent_regression=None
+            if latent_regression is None
+            else parse_terms(latent_regression, "latent_regression"),
             fixed=_fixed_values(fixed),
             equal=_equal_lists(equal),
             priors=dict(priors or {}),

@@ -254,7 +254,9 @@ def total(typing: Any, vector: Any) -> Any:
 @intrinsic
 def largest(typing: Any, vector: Any) -> Any:
     """Return the largest lane."""
-    return types.float64(_vector), lambda c, builder, s, args: _across(builder, args[0], lambda *x: _larger(builder, *x))
+    return types.float64(_vector), lambda c, builder, s, args: _across(
+        builder, args[0], lambda *x: _larger(builder, *x)
+    )
 
 
 @intrinsic

@@ -63,7 +63,9 @@ def test_value_and_derivatives(family, y, trials, tau, probability):
 def test_far_tails_keep_their_digits():
     eta = np.array([[-300.0, -40.0, -9.0, 9.0, 40.0]])
     for link, expected in [("logit", special.log_expit), ("probit", special.log_ndtr)]:
-        np.testing.assert_allclose(evaluate(get_family("binomial", link), 1, 1, [], eta)[0], expected(eta[0]), 1e-13, 1e-15)
+        np.testing.assert_allclose(
+            evaluate(get_family("binomial", link), 1, 1, [], eta)[0], expected(eta[0]), 1e-13, 1e-15
+        )
     middle = evaluate(get_family("graded", "probit"), 1, 1, [0.0, 1.0], np.array([[-30.0, 31.0]]))[0]
     np.testing.assert_allclose(middle, special.log_ndtr(-30.0), rtol=1e-12)
 

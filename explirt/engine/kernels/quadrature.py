@@ -97,7 +97,11 @@ def integrate(rows: Any, grid: Any, job: Any, work: Any, p: int, order: int, lea
                 prior -= 0.5 * theta[k, q] * theta[k, q]
             value[0, q], value[1, q] = prior, 1.0
         for r in range(work.first_row[v], work.first_row[v + 1]):
-            first, last, row = rows.cell_start[rows.cell[r]], rows.cell_start[rows.cell[r] + 1], job.table[rows.outcome[r]]
+            first, last, row = (
+                rows.cell_start[rows.cell[r]],
+                rows.cell_start[rows.cell[r] + 1],
+                job.table[rows.outcome[r]],
+            )
             for q in lanes(n):
                 predictor = job.term[first]
                 for t in range(first + 1, last):

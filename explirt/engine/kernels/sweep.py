@@ -24,12 +24,21 @@ def _keep_posterior(rows: Any, grid: Any, work: Any, weights: Any, affine: Any) 
 
 @kernel
 @keyed
-def sweep(data: Any, rule: Any, task: Any, space: Any, lists: Any, sums: Any, crossing: Any, first: int, last: int) -> None:
+def sweep(
+    data: Any, rule: Any, task: Any, space: Any, lists: Any, sums: Any, crossing: Any, first: int, last: int
+) -> None:
     """Compute what ``task`` asks for over the patterns ``first`` to ``last``.
 
     ``crossing`` is ``None`` or an `Inverse`; with one, the gradient includes the crossed effects' determinant.
     """
-    rows, grid, job, work, features, out = views(data), views(rule), views(task), views(space), views(lists), views(sums)
+    rows, grid, job, work, features, out = (
+        views(data),
+        views(rule),
+        views(task),
+        views(space),
+        views(lists),
+        views(sums),
+    )
     order = 0 if job.want < GRADIENT else 1
     if crossing is not None or (job.want == INFORMATION and job.use_slots) or (order and grid.laplace):
         order = 2

@@ -16,6 +16,10 @@ _HOMES = {
     "ConditionalRasch": "rasch",
     "Mokken": "mokken",
     "DCM": "dcm",
+    "booklet_design": "simulation.booklets",
+    "simulate": "simulation.responses",
+    "Simulator": "simulation.responses",
+    "run_study": "simulation.study",
 }
 _SUBPACKAGES = ("datasets", "errors", "plots")
 

@@ -170,23 +170,34 @@ class FittedDesign:
             )
         return probabilities
 
-    def draw_predictor(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Draw new random effects for all terms. Return each row's predictor, and each person's theta."""
-        design, cell = self.design, self.design.cells.codes
+    def draw_effects(self, rng: np.random.Generator) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """Draw each person's theta, and for each other term its effects as levels by K."""
+        design, crossed = self.design, {}
         profile, (roots, which) = design.profiles.codes[design.units.first], self.roots
         u = rng.standard_normal((len(profile), roots.shape[1], 1))
         theta = self.means[profile] + ((roots if len(roots) == 1 else roots[which[profile]]) @ u)[..., 0]
-        eta = self.fixed_part.copy()
         for t, term in enumerate(design.recipe.terms):
             if t not in self.integrated:
                 levels = design.table.classes(design.recipe.grouping_of(term))
                 root = self.term_roots(t)[design.by_codes(term, levels.first)]
-                effects = (root @ rng.standard_normal((*root.shape[:2], 1)))[..., 0]
-                eta += np.sum(self.term_slopes(t) * effects[levels.codes[design.cells.first]], axis=1)
+                crossed[t] = (root @ rng.standard_normal((*root.shape[:2], 1)))[..., 0]
+        return theta, crossed
+
+    def predictor(self, theta: np.ndarray, crossed: Mapping[int, np.ndarray]) -> np.ndarray:
+        """Give each row's predictor, for effects as `draw_effects` gives them."""
+        design, cell, eta = self.design, self.design.cells.codes, self.fixed_part.copy()
+        for t, effects in crossed.items():
+            levels = design.table.classes(design.recipe.grouping_of(design.recipe.terms[t]))
+            eta += np.sum(self.term_slopes(t) * effects[levels.codes[design.cells.first]], axis=1)
         eta = eta[cell]
         for slope, factor in zip(self.slopes.T, theta.T, strict=True):
             eta += slope[cell] * factor[design.units.codes]
-        return eta, theta
+        return np.asarray(eta)
+
+    def draw_predictor(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Draw new random effects for all terms. Return each row's predictor, and each person's theta."""
+        theta, crossed = self.draw_effects(rng)
+        return self.predictor(theta, crossed), theta
 
     def draw_responses(self, rng: np.random.Generator, eta: np.ndarray, trials: np.ndarray) -> Observed:
         """Draw a response for each row, given its predictor and number of trials."""

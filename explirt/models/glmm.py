@@ -26,6 +26,7 @@ from explirt.errors import LimitError, ModelError
 from explirt.families import get_family
 from explirt.formula import parse_terms
 from explirt.inference.results import NamedModel, ResultsWrapper
+from explirt.inference.sampling import read_sampling
 from explirt.models.results import GLMMResults
 from explirt.numerics.progress import progress_bar
 from explirt.numerics.threads import Threads
@@ -110,31 +111,10 @@ class GLMM(NamedModel):
         GLMM
             Call its `fit`.
         """
-        columns = {"person": person, "item": item, "guessing": guessing, "offset": offset, "trials": trials}
-        columns |= {"weights": weights, "freq_weights": freq_weights}
-        sets = (
-            () if thresholds is None else tuple(thresholds) if isinstance(thresholds, list | tuple) else (thresholds,)
-        )
-        for argument, name in [*columns.items(), *(("thresholds", name) for name in sets)]:
-            if name is not None and not (isinstance(name, str) and name):
-                raise ModelError(
-                    f"{argument}= takes a column name, not {type(name).__name__}. Add a column to the frame."
-                )
-        context: dict[str, Any] = {}
-        spec = Specification(
-            formula,
-            get_family(family, link, guessing is not None),
-            thresholds=sets,  # type: ignore[arg-type]
-            latent_regression=None
-            if latent_regression is None
-            else parse_terms(latent_regression, "latent_regression"),
-            fixed=_fixed_values(fixed),
-            equal=_equal_lists(equal),
-            priors=dict(priors or {}),
-            context=context,
-            **columns,
-        )
-        context |= _callers_variables(spec, getattr(data, "columns", ()))
+        options = {"link": link, "thresholds": thresholds, "latent_regression": latent_regression}
+        options |= {"person": person, "item": item, "guessing": guessing, "offset": offset, "trials": trials}
+        options |= {"weights": weights, "freq_weights": freq_weights}
+        spec = specify(formula, getattr(data, "columns", ()), family, fixed, equal, priors, **options)
         design = learn(spec, data)
         model = cls(design.recipe, design)
         if not spec.priors:
@@ -219,15 +199,42 @@ class GLMM(NamedModel):
         if isinstance(maxiter, bool) or not isinstance(maxiter, int | np.integer) or maxiter < 0:
             raise ModelError(f"maxiter={maxiter!r} must be a whole number from 0.")
         start = np.zeros(len(self.chart)) if start_params is None else self.chart.locate(start_params, "start_params")
+        sampling = read_sampling(self.design, cov_type, cov_kwds)
         with Threads(n_jobs) as threads, progress_bar("Fitting", progress) as bar:
             search = Search(self.likelihood(threads), self.chart, maxiter, lambda _: bar.update())
             found = estimate(search, start, nodes)
             results = GLMMResults(self, found)
+            results._use_sampling(sampling, threads, progress)
         results.warn_of_problems()
         return ResultsWrapper(results)
 
 
 glmm = GLMM.from_formula
+
+
+def specify(
+    formula: str, known: Any, family: Any, fixed: Any = None, equal: Any = None, priors: Any = None, **columns: Any
+) -> Specification:
+    """Check `glmm`'s arguments for a frame with the ``known`` columns."""
+    link, thresholds, regression = (columns.pop(name, None) for name in ("link", "thresholds", "latent_regression"))
+    sets = () if thresholds is None else tuple(thresholds) if isinstance(thresholds, list | tuple) else (thresholds,)
+    for argument, name in [*columns.items(), *(("thresholds", name) for name in sets)]:
+        if name is not None and not (isinstance(name, str) and name):
+            raise ModelError(f"{argument}= takes a column name, not {type(name).__name__}. Add a column to the frame.")
+    context: dict[str, Any] = {}
+    spec = Specification(
+        formula,
+        get_family(family, link, columns.get("guessing") is not None),
+        thresholds=sets,
+        latent_regression=None if regression is None else parse_terms(regression, "latent_regression"),
+        fixed=_fixed_values(fixed),
+        equal=_equal_lists(equal),
+        priors=dict(priors or {}),
+        context=context,
+        **columns,
+    )
+    context |= _callers_variables(spec, known)
+    return spec
 
 
 def _nodes(n_quad: Any) -> int | None:

@@ -1,0 +1,1 @@
+"""Simulation studies: test designs, responses from chosen parameters, and a runner."""

@@ -214,4 +214,5 @@ def estimate(
         )
         part, maxiter = optimum.x, maxiter - optimum.iterations
     evaluate(part, True)
-    return Estimate(at, latest.value, latest.information, free, optimum.converged)
+    # With many infinite estimates the last digits of the supremum come very slowly.
+    return Estimate(at, latest.value, latest.information, free, optimum.converged or optimum.gain < 10 * tolerance)

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -125,11 +126,11 @@ class _Stage:
             return None
         gradient, covariance = _residuals(current, found.x, self.kind), invert(found.information)[0]
         queue = sorted((-self._hope(pair, gradient(pair), drift), pair, self.screen) for pair in self.pairs)
-        best, lead = None, 0.0
+        best, lead, extended = None, 0.0, lru_cache(32)(partial(toggled, current, found.x, self.kind))
         while queue and -queue[0][0] > lead:
             _, pair, stale = heapq.heappop(queue)
             try:
-                larger, x = toggled(current, found.x, self.kind, pair)
+                larger, x = extended(pair)
             except LimitError:
                 if self.kind == "dif":
                     raise

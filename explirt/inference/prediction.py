@@ -1,0 +1,87 @@
+"""Predictions, residuals and simulated responses, lined up with the user's rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from explirt.design.design import Design
+from explirt.design.fitted import FittedDesign
+from explirt.errors import DataError, listing
+from explirt.inference.expectation import Expectation, category_scores
+from explirt.inference.predictor import Predictor, blocks
+
+
+def by_row(
+    values: np.ndarray, design: Design, columns: pd.Index | None, every_row: bool, name: str | None = None
+) -> Any:
+    """Label values of the rows that a design kept; ``every_row`` puts NaN in the others."""
+    table, index = design.table, design.table.frame.index
+    if len(table) < len(index) and every_row:
+        values, kept = np.full((len(index), values.shape[1]), np.nan), values
+        values[table.rows] = kept
+    elif len(table) < len(index):
+        index = index[table.rows]
+    return pd.Series(values[:, 0], index, name=name) if columns is None else pd.DataFrame(values, index, columns)
+
+
+def predicted(predictor: Predictor, expectation: Expectation) -> np.ndarray:
+    """Give each row's prediction, as rows by columns."""
+    parts = [expectation(predictor.sets[at], *predictor.moments(at)).value for at in blocks(len(predictor.sets))]
+    return np.asarray(np.concatenate(parts)[predictor.cases.codes])
+
+
+def residuals(predictor: Predictor, pearson: bool) -> Any:
+    """Give each response less its prediction, perhaps in SDs of the response."""
+    fitted, design = predictor.fitted, predictor.fitted.design
+    response, observed, expectation = design.recipe.response, design.observed, Expectation(fitted, "mean")
+    assert observed is not None
+    mean, y, support = predicted(predictor, expectation), response.places(observed), response.family.support
+    if expectation.columns is not None:
+        values, variance = np.eye(len(response.categories))[y], mean * (1 - mean)
+    elif support == "categories":
+        scores = category_scores(response.categories)
+        chances = predicted(predictor, Expectation(fitted, "prob"))
+        values, variance = scores[y, None], np.sum(chances * (scores - mean) ** 2, axis=1, keepdims=True)
+    elif support == "trials":
+        trials = np.where(observed.trials > 0, observed.trials, np.nan)
+        values, variance = (y / trials)[:, None], mean * (1 - mean) / trials[observed.codes, None]
+    else:
+        eta = predicted(predictor, Expectation(fitted, "linear"))
+        values, variance = y[:, None], response.family.moments(eta, fitted.beta[fitted.parameters.own])[1]
+    difference = values[observed.codes] - mean
+    if pearson:
+        difference /= np.sqrt(np.where(variance > 0, variance, np.nan))
+    return by_row(difference, design, expectation.columns, False)
+
+
+def _trials(design: Design) -> np.ndarray:
+    spec, table = design.recipe.spec, design.table
+    if design.observed is not None:
+        return np.asarray(design.observed.trials[design.observed.codes])
+    if spec.parsed.failures:
+        raise DataError("New rows need their numbers of trials. Make the model with trials= in place of cbind().")
+    if not spec.trials:
+        return np.ones(len(table))
+    codes, values = table.add(spec.trials, "trials=").codes, table.numbers(spec.trials, "trials=")
+    if codes.min() < 0 or (values < 0).any() or (values != np.round(values)).any():
+        raise DataError(f"Column {spec.trials!r} must give each row a whole number of trials. Correct it.")
+    return np.asarray(values[codes])
+
+
+def simulated(fitted: FittedDesign, rng: np.random.Generator, every_row: bool) -> pd.Series:
+    """Draw new random effects and responses, and write these in the user's codes."""
+    design, recipe, response = fitted.design, fitted.design.recipe, fitted.design.recipe.response
+    groups = recipe.spec.group_roles() | dict.fromkeys(recipe.roles.unit, "person=")
+    if lacking := [name for name, role in groups.items() if design.table.add(name, role).codes.min() < 0]:
+        raise DataError(f"{listing(lacking)} is missing in some rows. Give each row its group, or drop it.")
+    drawn = fitted.draw_responses(rng, fitted.draw_predictor(rng)[0], _trials(design))
+    places = by_row(response.places(drawn)[drawn.codes, None], design, None, every_row, response.name)
+    if response.family.support == "reals":
+        return places
+    if response.family.support == "categories" or response.categories.dtype.kind not in "iu":
+        codes, is_ordered = places.fillna(-1).astype(int), response.family.name != "nominal"
+        labels = pd.Categorical.from_codes(codes, response.categories.rename(None), is_ordered)
+        is_number = response.categories.dtype.kind in "iuf"
+        return pd.Series(np.asarray(labels) if is_number else labels, places.index, name=response.name)
+    return places if places.hasnans else places.astype(np.int64)

@@ -203,6 +203,7 @@ class GLMM(NamedModel):
         with Threads(n_jobs) as threads, progress_bar("Fitting", progress) as bar:
             search = Search(self.likelihood(threads), self.chart, maxiter, lambda _: bar.update())
             found = estimate(search, start, nodes)
+            bar.close()
             results = GLMMResults(self, found)
             results._use_sampling(sampling, threads, progress)
         results.warn_of_problems()

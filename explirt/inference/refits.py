@@ -1,0 +1,106 @@
+"""Going back to the likelihood at a maximum: each person's score, and refits that start there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from explirt.design.chart import Chart
+from explirt.engine.fit import Estimate, Search
+from explirt.engine.kernels.records import GRADIENT
+from explirt.engine.likelihood import Likelihood
+from explirt.engine.patterns import Patterns
+from explirt.numerics.jobs import run_jobs
+from explirt.numerics.newton import Evaluation, newton_step
+from explirt.numerics.threads import Threads
+
+# A replicate stops once this share of its gain is left, and then takes one more Newton step unchecked.
+_GAIN_LEFT = 1e-4
+
+
+def refined_itself(estimate: Estimate) -> bool:
+    """Whether the fit chose its own rule, which is then accurate."""
+    return bool(np.isfinite(estimate.change))
+
+
+def resume(likelihood: Likelihood, chart: Any, estimate: Estimate, maxiter: int = 100) -> Search:
+    """Make a search that treats the nodes as the fit did."""
+    search = Search(likelihood, chart, maxiter)
+    search.holds_nodes = refined_itself(estimate)
+    return search
+
+
+def pattern_scores(likelihood: Likelihood, chart: Chart, estimate: Estimate) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield blocks of patterns and their unweighted gradients in beta. There must be no crossed effects."""
+    first = 0
+    for out in likelihood.passes(chart.coefficients(estimate.x), estimate.working_rule, GRADIENT, by_pattern=True):
+        yield slice(first, first := first + len(out.gradient)), out.gradient
+
+
+def membership(groups: np.ndarray, members: np.ndarray, weights: Any, shape: tuple[int, int]) -> sparse.csc_array:
+    """Make the matrix that adds up weighted members by group."""
+    return sparse.csc_array((np.broadcast_to(weights, len(groups)), (groups, members)), shape)
+
+
+@dataclass(frozen=True)
+class Reweighting:
+    """Refits the same patterns under other weights.
+
+    Attributes
+    ----------
+    modes : ndarray
+        The persons' modes at the full fit.
+    """
+
+    patterns: Patterns
+    chart: Chart
+    estimate: Estimate
+    modes: np.ndarray
+
+    def refit(self, weight: np.ndarray, value: float, gradient: np.ndarray) -> np.ndarray:
+        """Maximise under these weights by pattern, given the log-likelihood and its gradient in beta at the full fit.
+
+        Returns x, or NaN if the search failed.
+        """
+        x, chart = self.estimate.x, self.chart
+        start = replace(chart.pull_back(x, Evaluation(value, gradient)), information=self.estimate.information)
+        tolerance = max(_GAIN_LEFT * min(abs(newton_step(start).gain), 100.0), 1e-9)
+        with Threads(1) as threads:
+            likelihood = Likelihood(replace(self.patterns, weight=weight), threads, self.modes)
+            optimum = resume(likelihood, chart, self.estimate).climb(
+                x, self.estimate.working_rule, tolerance, start, reuse=10
+            )
+        if not optimum.converged:
+            return np.full(len(x), np.nan)
+        last = newton_step(optimum.evaluation)
+        return chart.orient(optimum.x + last.step * (last.concave and np.abs(last.step).max() < 0.1), like=x)
+
+
+def refit_replicates(
+    likelihood: Likelihood, chart: Chart, estimate: Estimate, replicates: np.ndarray, progress: bool | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Refit under the full weights and then under each replicate's, which are given by unit.
+
+    The first refit is the centre: it shares the replicates' rule, and so their small error of integration.
+
+    Returns
+    -------
+    x, gradients : ndarray, shapes (1 + replicates, p) and (1 + replicates, coefficients)
+        Where each ended, and its gradient at the full fit.
+    """
+    patterns = likelihood.patterns
+    weights = np.array([patterns.weight, *(patterns.reweighted(row).weight for row in replicates)])
+    # One pass gives every replicate its first step.
+    gradients = np.sum([weights[:, at] @ block for at, block in pattern_scores(likelihood, chart, estimate)], axis=0)
+    search = resume(likelihood, chart, estimate)
+    search.at(estimate.x, estimate.working_rule, GRADIENT)
+    starts = list(zip(weights, weights @ search.last.by_pattern, gradients, strict=True))
+    job = partial(_refit, Reweighting(patterns, chart, estimate, likelihood.modes))
+    return np.array(run_jobs(job, starts, "Replicates", likelihood.threads.count, progress)), gradients
+
+
+def _refit(reweighting: Reweighting, start: tuple[np.ndarray, float, np.ndarray]) -> np.ndarray:
+    return reweighting.refit(*start)

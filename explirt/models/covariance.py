@@ -1,0 +1,98 @@
+"""The part of a GLMM's results that allows for weights and clusters."""
+
+from typing import Any
+
+import numpy as np
+
+from explirt.errors import IdentificationWarning, ModelError, listing, warn
+from explirt.inference.covariance import Covariance, design_based
+from explirt.inference.refits import pattern_scores
+from explirt.inference.sampling import Sampling, read_sampling
+from explirt.inference.sandwich import mean_design_effect
+from explirt.models.estimates import GLMMEstimates
+from explirt.numerics.threads import Threads
+
+CLUSTERED = ("cluster", "replicate")
+
+
+class GLMMCovariance(GLMMEstimates):
+    """Sandwich, cluster and replicate covariances, and the correction of likelihood-ratio tests."""
+
+    def _estimate_covariance(self, sampling: Sampling, threads: Threads, progress: bool | None) -> Covariance:
+        model = self.model
+        parts = model.design, model.likelihood(threads), model.chart, self.estimate
+        return design_based(*parts, self.inverse_information, sampling, progress)
+
+    def _use_sampling(self, sampling: Sampling, threads: Threads, progress: bool | None) -> None:
+        """Replace the inverse information by the covariance that was asked for."""
+        names, description = np.array(self.model.param_names, object), sampling.description
+        if sampling.cov_type != "nonrobust" and len(self.model.chart):
+            found = self._estimate_covariance(sampling, threads, progress)
+            # On a boundary every score is 0, and so the sandwich would be.
+            lacking = found.unsupported | (np.isin(names, self.boundary) & (sampling.replicates is None))
+            found.params[lacking, lacking] = np.nan
+            self.use_covariance(found.x, found.params)
+            if found.unsupported.any():
+                note = (
+                    f"{listing(names[found.unsupported], 4)} have no standard error, since each rests on a single "
+                    "cluster. Comparing clusters needs several on each side."
+                )
+                warn(note, IdentificationWarning)
+                description += f" {note}"
+            if self.model.chart.priors:
+                description += " They include the uncertainty of the priors."
+        self.cov_type, self.cov_kwds = sampling.cov_type, {"description": description}
+        if sampling.df is not None:
+            self.use_t, self.df_resid_inference = True, sampling.df
+
+    def person_scores(self) -> np.ndarray:
+        """Differentiate each person's log-likelihood at the estimates.
+
+        Returns
+        -------
+        ndarray, shape (persons, free parameters)
+            Not weighted, and without priors. The rows are in the order of `ranef`. The columns are the free
+            coordinates, whose covariance is ``cov_x`` and which ``jacobian`` maps to ``params``.
+        """
+        model = self.model
+        if model.arranged[1] is not None:
+            raise ModelError(
+                f"Persons have no scores of their own under random effects for {listing(model.recipe.groupings)}, "
+                "which make them dependent. Keep the effects of one factor, and make the others fixed."
+            )
+        to_x = model.chart.jacobian(self.estimate.x)
+        with Threads() as threads:
+            blocks = [
+                block @ to_x for _, block in pattern_scores(model.likelihood(threads), model.chart, self.estimate)
+            ]
+        return np.asarray(np.vstack(blocks)[model.arranged[0].of_unit])
+
+    def _lr_scaling(self, restricted: Any) -> float:
+        """Give what the LR statistic is divided by under sampling weights or clusters, and otherwise 1.
+
+        The design is the one of this fit's covariance. A `ModelError` says why there is no correction.
+        """
+        if restricted.cov_type in CLUSTERED and self.cov_type not in CLUSTERED:
+            raise ModelError(
+                f"Only the restricted fit has cov_type={restricted.cov_type!r}. Give it to the full fit too, so that "
+                "the test can allow for the clusters."
+            )
+        if self.cov_type not in CLUSTERED and self.model.recipe.spec.weights is None:
+            return 1.0
+        if any(len(fit.model.recipe.groupings) > 1 for fit in (self, restricted)):
+            raise ModelError(
+                "A likelihood-ratio test cannot be corrected for clusters where several factors have random effects. "
+                "Use wald_test, or fit both models without cov_type."
+            )
+        design, others = self.model.design, restricted.model.design.unit_labels
+        persons, scores = design.unit_labels, restricted.person_scores()
+        if not persons.equals(others):
+            same = others.is_unique and persons.names == others.names and len(persons) == len(others)
+            if not same or ((at := others.get_indexer(persons)) < 0).any():
+                raise ModelError("Correcting the test for the design needs the same persons. Give both fits person=.")
+            scores = scores[at]
+        covariance, root = self.cov_x, 1.0 if design.weights is None else np.sqrt(design.weights)[:, None]
+        with Threads() as threads:
+            if self.cov_type == "nonrobust":
+                covariance = self._estimate_covariance(read_sampling(design, "HC0", None), threads, False).x
+            return mean_design_effect(self.estimate.information, covariance, root * self.person_scores(), root * scores)

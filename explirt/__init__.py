@@ -10,6 +10,7 @@ _HOMES = {
     "glmm": "models.glmm",
     "GLMM": "models.glmm",
     "compare": "inference.comparison",
+    "invariance": "models.invariance",
     "load": "inference.storage",
     "to_long": "data.reshape",
     "ItemTree": "data.trees",

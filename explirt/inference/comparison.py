@@ -53,9 +53,10 @@ class Nesting:
     ----------
     kind : str
         ``"interior"``; ``"mixture"``, one added random effect; ``"boundary"``, any other null on a boundary;
-        ``"irregular"``, nested but with no chi-square reference; or ``"none"``, not nested.
+        ``"irregular"``, nested but with no chi-square reference; ``"refused"``, where the test would mislead; or
+        ``"none"``, not nested.
     reason : str
-        Why there is no p-value, for the last two kinds.
+        Why there is no p-value, for the last three kinds.
     scaling : float
         What the statistic is divided by, under sampling weights.
     """
@@ -72,6 +73,11 @@ def require_comparable(first: Any, second: Any, names: tuple[str, str] = ("one f
         cause = f"{names[0]} has a {first.likelihood} likelihood and {names[1]} a {second.likelihood} one"
         if {first.likelihood, second.likelihood} not in ({"exact", "Laplace"}, {"exact", "marginal"}):
             raise ModelError(f"The fits cannot be compared: {cause}. Fit both in the same way.")
+    if getattr(first, "is_density", False) != getattr(second, "is_density", False):
+        raise ModelError(
+            "The fits cannot be compared: the likelihood of a Gaussian response is a density, and that of a discrete "
+            "response a probability. Compare models of one kind."
+        )
     if not one.same_rows(other):
         raise ModelError(
             f"The fits cannot be compared: their rows differ ({first.nobs} in {names[0]}, {second.nobs} in "
@@ -87,15 +93,16 @@ def require_comparable(first: Any, second: Any, names: tuple[str, str] = ("one f
         )
 
 
-def _test(full: Any, restricted: Any) -> LRTest:
-    df = int(full.df_modelwc - restricted.df_modelwc)
-    nesting = full._nesting(restricted) if df > 0 else Nesting("none", "neither model has more parameters")
-    statistic = 2 * (full.llf - restricted.llf)
+def _test(full: Any, restricted: Any, nesting: Nesting) -> LRTest:
+    df, statistic = int(full.df_modelwc - restricted.df_modelwc), 2 * (full.llf - restricted.llf)
+    nested = nesting.kind not in ("none", "refused")
     pvalue, reference = np.nan, f"none: {nesting.reason or 'the models are not nested'}"
     slack = 1e-4 + 2 * sum(np.nan_to_num(getattr(fit, "integration_error", 0.0)) for fit in (full, restricted))
-    if nesting.kind != "none" and statistic < -2 * slack:
+    if nested and not (full.converged and restricted.converged):
+        reference = "none: a fit did not converge, so its log-likelihood is not the maximum; refit it"
+    elif nested and statistic < -2 * slack:
         reference = "none: the larger model fits worse, so it is not at its maximum; refit it from other starts"
-    elif nesting.kind != "none":
+    elif nested:
         statistic = max(statistic, 0.0) / nesting.scaling
         if nesting.kind != "irregular":
             pvalue, reference = stats.chi2.sf(statistic, df), f"chi2({df})"
@@ -111,15 +118,22 @@ def _test(full: Any, restricted: Any) -> LRTest:
     return test
 
 
-def lr_test(full: Any, restricted: Any) -> LRTest:
-    """Test a restricted fit against a full one, with a warning where there is no p-value."""
+def lr_test(full: Any, restricted: Any, nesting: Nesting | None = None) -> LRTest:
+    """Test a restricted fit against a full one, with a warning where there is no p-value.
+
+    ``nesting`` is for a caller that built the two models and so knows it.
+    """
     require_comparable(full, restricted, ("the full fit", "the restricted one"))
     if full.df_modelwc < restricted.df_modelwc:
         raise ModelError(
             f"The restricted model has more parameters ({restricted.df_modelwc}) than the full one "
             f"({full.df_modelwc}). Call full.compare_lr_test(restricted)."
         )
-    test = _test(full, restricted)
+    larger = full.df_modelwc > restricted.df_modelwc
+    nesting = (nesting or full._nesting(restricted)) if larger else Nesting("none", "neither model has more parameters")
+    if nesting.kind == "refused":
+        raise ModelError(nesting.reason)
+    test = _test(full, restricted, nesting)
     if np.isnan(test.pvalue):
         warn(f"The test has no p-value: {test.reference.removeprefix('none: ')}.", ExplirtWarning)
     return test
@@ -160,8 +174,8 @@ def compare(**results: Any) -> pd.DataFrame:
         rows[name] |= {"against": "", "statistic": np.nan, "df_diff": np.nan, "pvalue": np.nan, "reference": ""}
         smaller = [other for other in results if results[other].df_modelwc < fit.df_modelwc]
         for other in sorted(smaller, key=lambda other: -results[other].df_modelwc):
-            if fit._nesting(results[other]).kind != "none":
-                test = _test(fit, results[other])
+            if (nesting := fit._nesting(results[other])).kind != "none":
+                test = _test(fit, results[other], nesting)
                 rows[name] |= {"against": other, **test._asdict(), "reference": test.reference}
                 break
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")

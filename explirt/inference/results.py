@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from patsy import DesignInfo, PatsyError
 from statsmodels.base import model as base
-from statsmodels.base import wrapper
 
 from explirt.errors import ModelError, listing
 from explirt.inference import comparison, storage
@@ -264,7 +263,10 @@ class ResultsWrapper(base.LikelihoodResultsWrapper):
         **dict.fromkeys(["params", "bse", "tvalues", "pvalues"], "columns"),
         "normalized_cov_params": "cov",
     }
-    _wrap_methods: ClassVar = {"conf_int": "columns"}
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the lower and upper ends of each parameter's interval, whose level is ``1 - alpha``."""
+        return self._results.model.data.wrap_output(np.reshape(self._results.conf_int(alpha), (-1, 2)), "columns")
 
     def cov_params(self, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance matrix of the estimates, or with statsmodels' arguments that of contrasts."""
@@ -283,6 +285,3 @@ class ResultsWrapper(base.LikelihoodResultsWrapper):
     def __repr__(self) -> str:
         fit = self._results
         return f"<{type(fit).__name__}: llf={fit.llf:.3f}, {fit.df_modelwc} parameters, {fit.n_units} persons>"
-
-
-wrapper.populate_wrapper(ResultsWrapper, LikelihoodResults)

@@ -42,6 +42,7 @@ class GLMMCovariance(GLMMEstimates):
             if self.model.chart.priors:
                 description += " They include the uncertainty of the priors."
         self.cov_type, self.cov_kwds = sampling.cov_type, {"description": description}
+        self.sampling = sampling  # Score tests need the clusters and replicates again.
         if sampling.df is not None:
             self.use_t, self.df_resid_inference = True, sampling.df
 

@@ -14,13 +14,14 @@ from scipy import sparse
 
 from explirt.engine.arrow import Arrow, Factor, Shape
 from explirt.engine.kernels.records import GRADIENT, INFORMATION
-from explirt.engine.likelihood import Likelihood, Sums
+from explirt.engine.likelihood import EXACT, ROUGH, Likelihood, Sums
 from explirt.engine.patterns import Patterns, arrange
 from explirt.engine.problem import Problem
 from explirt.engine.rules import Rule, ladder
 from explirt.numerics.threads import Threads
 
 _DIFFERENCE = 1e-4  # On the scale of b, whose prior SD is 1.
+_CLOSE = 3e-4  # The distance of b from its maximum, in conditional SDs, that a first-order correction covers.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class _Mode:
     """The inner maximum; ``rest`` is the Newton step to it that was not taken."""
 
     beta: np.ndarray
+    rule: Rule
     root: sparse.csr_array
     b: np.ndarray
     sums: Sums
@@ -81,37 +83,46 @@ class CrossedLikelihood(Likelihood):
         super().__init__(patterns, threads)
         self.crossing, self.n = crossing, crossing.shape.n
         self._mode: _Mode | None = None
+        self._sums: Sums | None = None  # F at that mode, unless it was found roughly.
+        self._columns = np.zeros((patterns.n_coefs, patterns.n_coefs - self.n))  # Of the information of l.
 
-    def _pass(self, beta: np.ndarray, rule: Rule, want: int) -> Sums:
-        layout = self.crossing.shape.layout(self.n) if want == INFORMATION else None
+    def _pass(self, beta: np.ndarray, rule: Rule, want: int, n_active: int = 0) -> Sums:
+        layout = self.crossing.shape.layout(n_active) if want == INFORMATION else None
         return self.total(self.passes(beta, rule, want, layout, at_mode=rule.nodes == 1))
 
-    def _maximise(self, beta: np.ndarray, rule: Rule) -> _Mode:
+    def _predict(self, last: _Mode, beta: np.ndarray, root: sparse.csr_array) -> tuple[np.ndarray, Factor, float]:
+        """Maximise over b under the last quadratic model of l, and say how far that moves it, in SDs."""
+        n, change = self.n, (beta - last.beta)[self.n :]
+        factor, shift = Factor(last.information.between(root.T.tocsr())), self._columns @ change
+        b = factor.solve(root.T @ (last.information @ last.beta[:n] + last.sums.gradient[:n] - shift[:n]))
+        move = root @ b - last.beta[:n]
+        return b, factor, float(np.sqrt(abs(move @ (last.information @ move + 2 * shift[:n]) + change @ shift[n:])))
+
+    def _maximise(self, beta: np.ndarray, rule: Rule, with_columns: bool = False) -> _Mode:
         """Find b by Newton's method, which keeps the last W until the steps are small or shrink slowly."""
         n, last, shape = self.n, self._mode, self.crossing.shape
         root = sparse.csr_array((beta[self.crossing.root], (self.crossing.i, self.crossing.j)), shape=(n, n))
-        transposed, b, refresh = root.T.tocsr(), np.zeros(n), last is None
+        b, size, rate, n_active = np.zeros(n), 0.0, 0.02, len(beta) if with_columns else n
         if last is not None:
-            information, factor = last.information, Factor(last.information.between(transposed))
-            b = factor.solve(transposed @ (information @ last.beta[:n] + last.sums.gradient[:n]))
-        best, best_b, last_size, tolerance = -np.inf, np.zeros(n), np.inf, max(2e-4, 100 * self.tolerance)
+            b, factor, size = self._predict(last, beta, root)
+        best, best_b, tolerance = -np.inf, np.zeros(n), np.sqrt(n) if self.care == ROUGH else _CLOSE
         for _ in range(60):
-            beta = np.r_[root @ b, beta[n:]]
-            sums = self._pass(beta, rule, INFORMATION if refresh else GRADIENT)
-            if not sums.value - b @ b / 2 > best - 0.01:
-                b, refresh = (b + best_b) / 2, True
+            beta, refresh = np.r_[root @ b, beta[n:]], size * rate < tolerance or rate > 0.3
+            sums = self._pass(beta, rule, INFORMATION if refresh else GRADIENT, n_active)
+            if not sums.value - b @ b / 2 > best - 3 * self.care.noise:
+                b, rate = (b + best_b) / 2, 1.0
                 continue
             if refresh:
-                information = shape.read(sums.information, n)[0]  # type: ignore[arg-type]
-                factor = Factor(information.between(transposed))
-            residual = transposed @ sums.gradient[:n] - b
-            step = factor.solve(residual)
+                information, columns = shape.read(sums.information, n_active)  # type: ignore[arg-type]
+                factor = Factor(information.between(root.T.tocsr()))
+            residual = root.T @ sums.gradient[:n] - b
+            step, last_size = factor.solve(residual), size
             size = np.sqrt(abs(residual @ step))
-            if refresh and (size < tolerance or 0.5 * last_size < size < 0.05):
-                return _Mode(beta, root, b, sums, information, factor, step)
-            rate = size / last_size if np.isfinite(last_size) else 0.02
-            best, best_b, last_size = sums.value - b @ b / 2, b, size
-            b, refresh = b + step, size * rate < tolerance or rate > 0.3
+            if refresh and (size < tolerance or (rate > 0.3 and 0.5 * last_size < size < 0.05)):
+                self._columns = columns if with_columns else self._columns
+                return _Mode(beta, rule, root, b, sums, information, factor, step)
+            rate = size / last_size if np.isfinite(best) else 0.02 if last is not None else 1.0
+            best, best_b, b = sums.value - b @ b / 2, b, b + step
         raise np.linalg.LinAlgError
 
     def _derivatives(self, mode: _Mode, rule: Rule, by_pattern: bool) -> tuple[Sums, np.ndarray, np.ndarray, float]:
@@ -134,36 +145,54 @@ class CrossedLikelihood(Likelihood):
         still_to_gain = mode.rest @ (on_b + (root.T @ g - mode.b) / 2)
         return direct, gradient, on_root, still_to_gain
 
+    def _sketch(self, mode: _Mode) -> Sums:
+        """Give F and its gradient as if W did not change, which needs no further pass."""
+        n, i, j, b = self.n, self.crossing.i, self.crossing.j, mode.b + mode.rest
+        move = mode.root @ mode.rest
+        g = mode.sums.gradient[:n] - mode.information @ move
+        on_root = g[i] * b[j] - mode.information.product_at(mode.root, mode.factor.inverse(), i, j)
+        gradient = (mode.sums.gradient + np.bincount(self.crossing.root, on_root, len(mode.beta)))[n:]
+        value = mode.sums.value + move @ (mode.sums.gradient[:n] + g) / 2 - b @ b / 2 - mode.factor.log_det / 2
+        return Sums(value, mode.sums.by_pattern, gradient - move @ self._columns[:n], None, mode.sums.drift)
+
+    def _complete(self, mode: _Mode) -> Sums:
+        direct, gradient, on_root, still_to_gain = self._derivatives(mode, mode.rule, False)
+        gradient = gradient + np.bincount(self.crossing.root, on_root, len(mode.beta))
+        value = direct.value - mode.b @ mode.b / 2 - mode.factor.log_det / 2 + still_to_gain
+        return Sums(value, direct.by_pattern, gradient[self.n :], None, direct.drift)
+
     def evaluate(self, beta: np.ndarray, rule: Rule, want: int) -> Sums:
         """Return F and its gradient."""
-        try:
-            mode = self._maximise(beta, rule)
-        except np.linalg.LinAlgError:
-            n = len(beta) - self.n
-            return Sums(-np.inf, np.zeros(len(self.patterns)), np.zeros(n), np.zeros((n, n)), 0.0)
-        direct, gradient, on_root, still_to_gain = self._derivatives(mode, rule, False)
-        self._mode, gradient = mode, gradient + np.bincount(self.crossing.root, on_root, len(beta))
-        value = direct.value - mode.b @ mode.b / 2 - mode.factor.log_det / 2 + still_to_gain
-        information = self._information(mode, rule, gradient) if want == INFORMATION else None
-        return Sums(value, direct.by_pattern, gradient[self.n :], information, direct.drift)
+        n, mode, sums, rough = self.n, self._mode, self._sums, self.care == ROUGH
+        if self.care == EXACT:  # The persons' modes are the start of each next pass, and so end far more exact.
+            self.care = EXACT._replace(tolerance=1e-4)
+        if mode is None or sums is None or mode.rule != rule or not np.array_equal(mode.beta[n:], beta[n:]):
+            try:
+                mode = self._maximise(beta, rule, rough)
+            except np.linalg.LinAlgError:
+                return Sums(-np.inf, np.zeros(len(self.patterns)), np.zeros(len(beta) - n), np.eye(len(beta) - n), 0.0)
+            sums = self._sketch(mode) if rough else self._complete(mode)
+            self._mode, self._sums = mode, None if rough else sums
+        if want == INFORMATION and not rough:
+            guide = self._pass(mode.beta, ladder(self.patterns)[0] if rule.nodes < 4 else rule, INFORMATION, len(beta))
+            self._columns = self.crossing.shape.read(guide.information, len(beta))[1]  # type: ignore[arg-type]
+        return replace(sums, information=self._information(mode, sums.gradient)) if want == INFORMATION else sums
 
-    def _information(self, mode: _Mode, rule: Rule, gradient: np.ndarray) -> np.ndarray:
+    def _information(self, mode: _Mode, gradient: np.ndarray) -> np.ndarray:
         """Profile b out of Louis's information, and use the average information (Gilmour et al., 1995) for Lambda."""
-        n, n_coefs, crossing, root = self.n, len(mode.beta), self.crossing, mode.root
-        rule = ladder(self.patterns)[0] if rule.nodes == 1 else rule
-        sums = self.total(self.passes(mode.beta, rule, INFORMATION, crossing.shape.layout(n_coefs)))
-        columns = crossing.shape.read(sums.information, n_coefs)[1]  # type: ignore[arg-type]
+        n, crossing, root, columns = self.n, self.crossing, mode.root, self._columns
         projected = root.T @ columns[:n]
         information = columns[n:] - projected.T @ mode.factor.solve(projected)
         coefs, column = np.unique(crossing.root, return_inverse=True)
         on_effect, on_b = np.zeros((2, n, len(coefs)))
-        on_effect[crossing.i, column], on_b[crossing.j, column] = mode.b[crossing.j], mode.sums.gradient[crossing.i]
+        g = mode.sums.gradient[:n] - mode.information @ (root @ mode.rest)
+        on_effect[crossing.i, column], on_b[crossing.j, column] = (mode.b + mode.rest)[crossing.j], g[crossing.i]
         directions = on_effect + root @ on_b
         images = mode.information @ directions
         average = (directions.T @ images - (root.T @ images).T @ mode.factor.solve(root.T @ images)) / 2
         # Where a variance is heading for 0 the average information vanishes, and the slope in the variance remains.
         on_diagonal = np.isin(coefs, crossing.root[crossing.i == crossing.j]) & (mode.beta[coefs] != 0)
-        slope = np.divide(-gradient[coefs], mode.beta[coefs], out=np.zeros(len(coefs)), where=on_diagonal)
+        slope = np.divide(-gradient[coefs - n], mode.beta[coefs], out=np.zeros(len(coefs)), where=on_diagonal)
         information[np.ix_(coefs - n, coefs - n)] = average + np.diag(np.maximum(slope, 0))
         return np.asarray(information)
 

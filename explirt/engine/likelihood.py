@@ -19,6 +19,28 @@ _LONGEST_CHUNK = 50_000_000  # Short enough that Ctrl-C is felt at once.
 _CHUNK_NUMBERS = 1_000_000  # Of output by pattern.
 
 
+class Care(NamedTuple):
+    """How exactly a pass works.
+
+    Attributes
+    ----------
+    tolerance : float
+        For the persons' modes, in posterior SDs.
+    slack : float
+        The gradient leaves out the nodes' movement for a pattern whose drift is below this.
+    noise : float
+        The error in the value that the gradient may then not account for.
+    """
+
+    tolerance: float
+    slack: float
+    noise: float
+
+
+# Far from the maximum; under a rule so accurate that the nodes' places hardly matter; and under any rule.
+ROUGH, ACCURATE, EXACT = Care(0.3, np.inf, 1.0), Care(0.03, 0.02, 0.02), Care(1e-8, 1e-10, 1e-3)
+
+
 class Layout(NamedTuple):
     """Where the elements of the information lie; `Job` explains the fields."""
 
@@ -54,22 +76,14 @@ class Sums:
 
 
 def symmetric(upper: np.ndarray) -> np.ndarray:
-    """Complete a matrix whose lower triangle is empty."""
+    """Complete a matrix that holds each pair's sum in one triangle, or split between the two."""
     whole = upper + upper.T
     np.fill_diagonal(whole, np.diag(upper))
     return np.asarray(whole)
 
 
 class Likelihood:
-    """Evaluates one set of patterns. It remembers the modes, so it serves one caller at a time.
-
-    Attributes
-    ----------
-    tolerance : float
-        For the modes, in posterior SDs.
-    slack : float
-        The gradient leaves out the nodes' movement for a pattern whose drift is below this.
-    """
+    """Evaluates one set of patterns. It remembers the modes, so it serves one caller at a time."""
 
     has_exact_information = True
 
@@ -77,7 +91,7 @@ class Likelihood:
         self.patterns, self.threads = patterns, threads
         self.modes = np.zeros((len(patterns), patterns.rows.n_dims + 1)) if modes is None else modes.copy()
         self.modes[:, 0] = 1.0
-        self.tolerance, self.slack = 1e-8, 1e-10
+        self.care = EXACT
         self._grids: dict[Rule, tuple[Grid, float]] = {}
         self._spare: dict[tuple[Rule, int], list[tuple[Work, Features]]] = {}
 
@@ -118,8 +132,8 @@ class Likelihood:
             patterns.weight,
             self.modes,
             want,
-            self.tolerance,
-            self.slack,
+            self.care.tolerance,
+            self.care.slack,
             int(at_mode),
             int(by_pattern),
             layout.n_active,

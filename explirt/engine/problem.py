@@ -108,4 +108,4 @@ class Chart(Protocol):
         """Return the equivalent point at which each factor has its documented direction."""
 
     def spreads(self) -> np.ndarray:
-        """List the coordinates that are covariance parameters."""
+        """List the coordinates that are covariance parameters of the crossed effects."""

@@ -3,11 +3,12 @@
 import numpy as np
 
 from explirt.engine.kernels.features import TILE
+from explirt.engine.kernels.quadrature import WIDEST_BATCH
 from explirt.engine.kernels.records import Features, Grid, Work
 from explirt.engine.patterns import Patterns
 from explirt.engine.rules import by_level
 from explirt.errors import LimitError
-from explirt.families.contract import n_lines
+from explirt.families.calling import BATCH, n_lines
 from explirt.numerics.lanes import LANES, aligned, padded
 
 MAX_BYTES = 2**31
@@ -43,8 +44,8 @@ def make_work(patterns: Patterns, grid: Grid) -> Work:
         derivatives=aligned(derivatives),
         theta=aligned(n_all, n_nodes),
         theta_pull=aligned(n_all, widest),
-        eta=aligned(widest),
-        value=aligned(2, widest),
+        eta=aligned(max(widest, BATCH * min(widest, WIDEST_BATCH))),
+        value=aligned(2 * widest),
         joint=aligned(n_nodes),
         posterior=aligned(n_nodes),
         mass=aligned(n_nodes),

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from explirt.families.contract import AUX, CONSTANT, D1, D2, D3, LINK, TAU, TRIALS, Family, Y, label, own, pair
+from explirt.families.calling import AUX, CONSTANT, D1, D2, D3, LINK, TAU, TRIALS, Y, own, pair
+from explirt.families.contract import Family, label
 from explirt.families.links import BINARY_LINKS, LOGIT, compose, log_tail, quantile
 from explirt.numerics.lane_math import log
-from explirt.numerics.lanes import inlined, keyed, lanes
+from explirt.numerics.lanes import inlined, lanes
 
 
 @inlined
@@ -19,8 +20,8 @@ def _counted(link: float, sign: float, count: float, eta: Any) -> Any:
     return count * (added + log(multiplier)), count * d1, count * d2, count * d3
 
 
-@keyed
-def _binomial(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int:
+@inlined
+def _binomial(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> None:
     link, successes, failures = row[LINK], row[Y], row[TRIALS] - row[Y]
     for q in lanes(n):
         if row[TRIALS] == 1:
@@ -31,7 +32,6 @@ def _binomial(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> i
             added, d1, d2, d3 = hit[0] + miss[0], hit[1] + miss[1], hit[2] + miss[2], hit[3] + miss[3]
         value[0, q] += added
         out[D1, q], out[D2, q], out[D3, q] = d1, d2, d3
-    return 0
 
 
 class Binomial(Family):
@@ -47,8 +47,8 @@ class Binomial(Family):
         return 1.25 * quantile(self.link, (y + 0.3) / (trials + 0.6))  # Random effects flatten the margins.
 
 
-@keyed
-def _guessing(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int:
+@inlined
+def _guessing(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> None:
     # With tau = logit g, a success has log P = log g + softplus(k), where k = log F(eta) - tau.
     link, successes, failures, g = row[LINK], row[Y], row[TRIALS] - row[Y], row[AUX]
     for q in lanes(n):
@@ -63,7 +63,6 @@ def _guessing(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> i
             out[own(1, 0, 1), q] = -s2 * k1
             out[own(1, 0, 2), q] = -s3 * k1 * k1 - s2 * k2
             out[pair(1, 0, 0), q] = s2 - row[TRIALS] * g * (1.0 - g)
-    return 0
 
 
 class Guessing(Binomial):

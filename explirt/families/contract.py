@@ -1,72 +1,14 @@
-"""What a response family supplies.
+"""What a response family supplies. Its kernel is described in `explirt.families.calling`."""
 
-A family's kernel describes one row: ``f(eta, tau) = log P(y | eta, tau)``, at many values of the predictor
-``eta``. ``tau`` holds the family's own coefficients that the row depends on, such as thresholds::
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-    kernel(row, eta, n, order, value, out)
-
-``row`` is a line of `Family.table`. For each node q the kernel adds to ``value[0, q]`` and multiplies
-``value[1, q]``, so that ``f = row[CONSTANT] + added + log(multiplier)``: a long test then needs few logarithms.
-The multiplier stays above 1e-18. Derivatives go to ``out``:
-
-======================  ===========================================  ========
-line of ``out``         derivative                                   order
-======================  ===========================================  ========
-``D1``, ``D2``          first and second in eta                      1 and 2
-``D3``                  third in eta                                 2
-``own(t, j, 0)``        first in ``tau[j]``, of t coefficients       1 and 2
-``own(t, j, 1 or 2)``   that, once or twice more in eta              2
-``pair(t, i, j)``       second in ``tau[i]`` and ``tau[j]``, j <= i  2
-======================  ===========================================  ========
-"""
-
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, ClassVar, NamedTuple
-
-import numba
 import numpy as np
-from numba import types
 
 from explirt.errors import ModelError, listing
-from explirt.numerics.jit import kernel
-from explirt.numerics.lane_math import log
-from explirt.numerics.lanes import LANES, View, caller, carve, inlined, keyed, lanes, padded, views
+from explirt.families.calling import LINK, SIZE, TAU, TRIALS, Y, compiled, evaluate_rows
 
-LINK, Y, TRIALS, SIZE, CONSTANT, AUX, TAU = 0, 1, 2, 3, 4, 5, 7
-D1, D2, D3 = 0, 1, 2
 LINK_CODES = {"logit": 0, "probit": 1, "cloglog": 2, "log": 3, "identity": 4}
-
-_LINE, _LINES = View(types.float64, 1), View(types.float64, 2)
-_SIGNATURE = types.intp(_LINE, _LINE, types.intp, types.intp, _LINES, _LINES)
-call_family = caller(_SIGNATURE)
-
-
-@inlined
-def own(t: int, j: int, in_eta: int) -> int:
-    """Find the derivative in ``tau[j]``, taken ``in_eta`` more times in eta."""
-    return 3 + in_eta * t + j
-
-
-@inlined
-def pair(t: int, i: int, j: int) -> int:
-    """Find the second derivative in ``tau[i]`` and ``tau[j]``, for j <= i."""
-    return 3 + 3 * t + i * (i + 1) // 2 + j
-
-
-@inlined
-def n_lines(t: Any, order: int) -> Any:
-    """Count the lines of ``out``."""
-    return 3 + t if order < 2 else 3 + 3 * t + t * (t + 1) // 2
-
-
-@cache
-def _compiled(function: Callable[..., int]) -> Any:
-    options = {"error_model": "numpy", "fastmath": {"contract"}}
-    try:
-        return numba.cfunc(_SIGNATURE, cache=True, **options)(function)
-    except RuntimeError:  # No folder is writable.
-        return numba.cfunc(_SIGNATURE, **options)(function)
 
 
 class Family:
@@ -91,7 +33,7 @@ class Family:
     @property
     def address(self) -> int:
         """Where the compiled kernel is."""
-        return int(_compiled(type(self).kernel).address)
+        return int(compiled(type(self).kernel).address)
 
     @property
     def typical_effect(self) -> float:
@@ -168,46 +110,7 @@ class Family:
         ndarray, shape (rows, 1 + lines, nodes)
             f, then the lines of ``out`` (none for order 0).
         """
-        (rows, nodes), lines = eta.shape, n_lines(table.shape[1] - TAU, order)
-        kept, width = 1 + lines * (order > 0), padded(nodes)
-        result = np.empty((rows, kept, nodes))
-        arrays = (
-            np.ascontiguousarray(outcome, np.intp),
-            np.require(eta, float, "CW"),
-            result.reshape(rows * kept, nodes),
-        )
-        _evaluate(self.address, _Rows(table, *arrays, np.zeros((3 + lines, width))), rows, nodes, kept, order)
-        return result
-
-
-class _Rows(NamedTuple):
-    table: np.ndarray
-    outcome: np.ndarray
-    eta: np.ndarray
-    result: np.ndarray
-    scratch: np.ndarray
-
-
-@kernel
-@keyed
-def _evaluate(address: int, arrays: Any, rows: int, nodes: int, kept: int, order: int) -> None:
-    table, outcome, eta, result, scratch = views(arrays)
-    width = (nodes + LANES - 1) // LANES * LANES
-    value, out = carve(scratch[1], 0, width), carve(scratch[3], 0, width)
-    for r in range(rows):
-        row = table[outcome[r]]
-        for q in lanes(nodes):
-            value[0, q], value[1, q] = row[CONSTANT], 1.0
-            for line in range(kept - 1):
-                out[line, q] = 0.0
-        for node in range(nodes):
-            scratch[0, node] = eta[r, node]
-        call_family(address, (row, scratch[0], nodes, order, value, out))
-        for q in lanes(nodes):
-            value[1, q] = value[0, q] + log(value[1, q])
-        for line in range(kept):
-            for node in range(nodes):
-                result[r * kept + line, node] = scratch[2 + line, node]
+        return evaluate_rows(self.address, table, outcome, eta, order)
 
 
 def label(name: str, *parts: Any) -> str:

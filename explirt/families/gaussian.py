@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from explirt.families.contract import AUX, CONSTANT, D1, D2, D3, TAU, Family, Y, own, pair
-from explirt.numerics.lanes import keyed, lanes
+from explirt.families.calling import AUX, CONSTANT, D1, D2, D3, TAU, Y, own, pair
+from explirt.families.contract import Family
+from explirt.numerics.lanes import inlined, lanes
 
 
-@keyed
-def _gaussian(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int:
+@inlined
+def _gaussian(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> None:
     precision = row[AUX]  # tau is the log of the residual SD.
     for q in lanes(n):
         residual = row[Y] - eta[q]
@@ -20,7 +21,6 @@ def _gaussian(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> i
         if order == 2:
             out[own(1, 0, 1), q], out[own(1, 0, 2), q] = -2.0 * precision * residual, 2.0 * precision
             out[pair(1, 0, 0), q] = -2.0 * square
-    return 0
 
 
 class Gaussian(Family):

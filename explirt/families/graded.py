@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from explirt.families.contract import AUX, CONSTANT, D1, D2, D3, LINK, SIZE, TAU, Y, own, pair
+from explirt.families.calling import AUX, CONSTANT, D1, D2, D3, LINK, SIZE, TAU, Y, own, pair
 from explirt.families.links import BINARY_LINKS, LOGIT, compose, log_tail, quantile
 from explirt.families.ordinal import Ordinal
 from explirt.numerics.lane_math import exp_of_negative, log
-from explirt.numerics.lanes import inlined, keyed, lanes, maximum
+from explirt.numerics.lanes import inlined, lanes, maximum
 
 # With a = lower - eta and b = upper - eta, a middle category has the probability
 #     F(b) - F(a) = F(b) (1 - F(a)) (1 - exp(k)),   k = logit F(a) - logit F(b),
@@ -42,8 +42,8 @@ def _add_gap(row: Any, eta: Any, above: Any, below: Any, order: int, value: Any,
         out[pair(2, 1, 0), q] += g2 * a1 * b1
 
 
-@keyed
-def _graded(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int:
+@inlined
+def _graded(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> None:
     link, odds = row[LINK], row[AUX]
     if row[SIZE] == 1:  # The lowest or the highest category.
         for q in lanes(n):
@@ -54,7 +54,7 @@ def _graded(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int
                 out[D1, q], out[D2, q], out[own(1, 0, 0), q] = -d1, d2, d1
             if order == 2:
                 out[D3, q], out[own(1, 0, 1), q], out[own(1, 0, 2), q], out[pair(1, 0, 0), q] = -d3, -d2, d3, d2
-        return 0
+        return
     for q in lanes(n):
         above, below = log_tail(link, -1.0, row[TAU] - eta[q]), log_tail(link, 1.0, row[TAU + 1] - eta[q])
         value[0, q] += above[0] + below[0]
@@ -70,7 +70,6 @@ def _graded(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int
             out[pair(2, 0, 0), q], out[pair(2, 1, 0), q], out[pair(2, 1, 1), q] = above[3] - bend, bend, below[3] - bend
         if link != LOGIT:
             _add_gap(row, eta[q], above, below, order, value, out, q)
-    return 0
 
 
 class Graded(Ordinal):

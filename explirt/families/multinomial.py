@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from explirt.families.contract import AUX, D1, D2, D3, SIZE, TAU, Family, Y, label, own, pair
+from explirt.families.calling import AUX, D1, D2, D3, SIZE, TAU, Y, own, pair
+from explirt.families.contract import Family, label
 from explirt.families.ordinal import Ordinal
 from explirt.numerics.lane_math import exp_of_negative
-from explirt.numerics.lanes import inlined, keyed, lanes, maximum
+from explirt.numerics.lanes import inlined, lanes, maximum
 
 # tau holds d_1 to d_top, then the multiples s_k that are free. Category 0 has s = d = 0; other multiples are k.
 
@@ -40,8 +41,8 @@ def _second_order(row: Any, eta: Any, mean: Any, variance: Any, out: Any, q: Any
             out[pair(t, i, j), q] = second if i < top else second * eta if j < top else second * eta * eta
 
 
-@keyed
-def _multinomial(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int:
+@inlined
+def _multinomial(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> None:
     t, top, y = int(row[SIZE]), int(row[AUX]), int(row[Y])
     own_multiple, own_intercept = (_multiple(row, top, y), row[TAU + y - 1]) if y > 0 else (0.0, 0.0)
     for q in lanes(n):
@@ -70,7 +71,6 @@ def _multinomial(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -
                 out[own(t, k, 0), q] = _one_if(k + 1 == y) - out[own(t, k, 0), q]
             for k in range(t - top):
                 out[own(t, top + k, 0), q] = eta[q] * out[own(t, k, 0), q]
-    return 0
 
 
 class PartialCredit(Ordinal):

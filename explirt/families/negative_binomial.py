@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from explirt.families.contract import AUX, CONSTANT, D1, D2, D3, TAU, Y, own, pair
+from explirt.families.calling import AUX, CONSTANT, D1, D2, D3, TAU, Y, own, pair
 from explirt.families.links import LOGIT, log_tail
 from explirt.families.poisson import Poisson
 from explirt.numerics.lane_math import exp_of_negative, log1p, minimum
-from explirt.numerics.lanes import keyed, lanes, maximum
+from explirt.numerics.lanes import inlined, lanes, maximum
 
 _SUMMED = 10_000
 
@@ -18,8 +18,8 @@ _SUMMED = 10_000
 # In this form it keeps its digits as alpha goes to 0.
 
 
-@keyed
-def _negative_binomial(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int:
+@inlined
+def _negative_binomial(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> None:
     size = np.exp(-row[TAU])
     count = row[Y] + size
     for q in lanes(n):
@@ -32,7 +32,6 @@ def _negative_binomial(row: Any, eta: Any, n: int, order: int, value: Any, out: 
         if order == 2:
             out[own(1, 0, 1), q], out[own(1, 0, 2), q] = count * d2 - size * d1, count * d3 - size * d2
             out[pair(1, 0, 0), q] = row[AUX + 1] - size * (soft + 2.0 * d1) + count * d2
-    return 0
 
 
 class NegativeBinomial(Poisson):

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from explirt.families.contract import CONSTANT, D1, D2, D3, Family, Y
+from explirt.families.calling import CONSTANT, D1, D2, D3, Y
+from explirt.families.contract import Family
 from explirt.numerics.lane_math import exp
-from explirt.numerics.lanes import keyed, lanes
+from explirt.numerics.lanes import inlined, lanes
 
 
-@keyed
-def _poisson(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int:
+@inlined
+def _poisson(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> None:
     for q in lanes(n):
         mean = exp(eta[q])
         value[0, q] += row[Y] * eta[q] - mean
         out[D1, q], out[D2, q], out[D3, q] = row[Y] - mean, -mean, -mean
-    return 0
 
 
 class Poisson(Family):

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from explirt.families.contract import D1, D2, D3, LINK, SIZE, TAU, Y, own, pair
+from explirt.families.calling import D1, D2, D3, LINK, SIZE, TAU, Y, own, pair
 from explirt.families.links import BINARY_LINKS, log_tail, quantile
 from explirt.families.ordinal import Ordinal
 from explirt.numerics.lane_math import log
-from explirt.numerics.lanes import keyed, lanes
+from explirt.numerics.lanes import inlined, lanes
 
 
-@keyed
-def _sequential(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> int:
+@inlined
+def _sequential(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) -> None:
     steps = int(row[SIZE])
     for q in lanes(n):
         out[D1, q], out[D2, q], out[D3, q] = 0.0, 0.0, 0.0
@@ -32,7 +32,6 @@ def _sequential(row: Any, eta: Any, n: int, order: int, value: Any, out: Any) ->
                 for i in range(j):
                     out[pair(steps, j, i), q] = 0.0
                 out[pair(steps, j, j), q] = d2
-    return 0
 
 
 class Sequential(Ordinal):

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from explirt.design.fitted import FittedDesign
 from explirt.errors import ModelError, listing
-from explirt.families.contract import D1, D2, Family
+from explirt.families.calling import D1, D2
+from explirt.families.contract import Family
 from explirt.measurement.scale import LatentScale
 
 

@@ -48,7 +48,7 @@ def aligned(*shape: Any) -> np.ndarray:
 @cache
 def _sources_digest() -> str:
     package = Path(__file__).parents[1]
-    shared = ["numerics/lane*.py", "families/contract.py", "families/links.py", "engine/kernels/*.py"]
+    shared = ["numerics/lane*.py", "families/calling.py", "families/links.py", "engine/kernels/*.py"]
     paths = sorted(path for pattern in shared for path in package.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:10]
 
@@ -175,6 +175,8 @@ def _element(view: Any, index: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    # Loops over views are short and already vectorised; unrolling them costs time both to compile and to run.
+    builder.function.attributes.add("optsize")
     view, index = sig.args[:2]
     many = isinstance(index, types.BaseTuple)
     pairs = zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True) if many else [(args[1], index)]

@@ -131,6 +131,7 @@ def maximize(
     reuse: int = 0,
     at_start: Evaluation | None = None,
     max_step: float = np.inf,
+    min_step: float = 0.0,
     noise: float = 0.0,
     on_step: Callable[[Evaluation], None] | None = None,
 ) -> Optimum:
@@ -151,6 +152,8 @@ def maximize(
         The objective at ``start``, if known. Its information may be approximate.
     max_step : float
         The most that one step may change any coordinate.
+    min_step : float
+        Stop too when a Newton step would change no coordinate by this much.
     noise : float
         The error of the values. A step that promises less is judged by the gradients at its ends.
     on_step : callable
@@ -167,8 +170,9 @@ def maximize(
         model = _Quadratic(here, scale)
         gain = model.gain(model.newton)
         rounding = 1e-14 * abs(here.value)
-        if gain < tolerance or iterations >= maxiter:
-            return Optimum(x, here, gain, gain < tolerance, iterations, age == 0)
+        arrived = gain < tolerance or (model.concave and np.abs(model.newton / scale).max() < min_step)
+        if arrived or iterations >= maxiter:
+            return Optimum(x, here, gain, arrived, iterations, age == 0)
         for _ in range(40):
             step = model.step(radius)
             while (largest := np.abs(step / scale).max()) > 1.05 * max_step:

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from explirt.families import get_family
-from explirt.families.contract import D1, D2, D3, own, pair
+from explirt.families.calling import D1, D2, D3, own, pair
 
 ETA = np.array([[-7.0, -2.5, -0.9, -0.1, 0.0, 0.3, 1.1, 1.9, 2.6]])
 CDF = {"logit": special.expit, "probit": special.ndtr, "cloglog": lambda x: -np.expm1(-np.exp(x))}

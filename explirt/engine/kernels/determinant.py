@@ -11,7 +11,7 @@ from explirt.engine.kernels.features import POSITION, address, list_features, sc
 from explirt.engine.kernels.gradient import row_slopes
 from explirt.engine.kernels.information import add_mode_scores, add_row_scores, centre_scores
 from explirt.engine.kernels.quadrature import at_level, at_parent, mean_given_parent, row_derivatives
-from explirt.families.contract import D1, D2, D3, SIZE, own
+from explirt.families.calling import D1, D2, D3, SIZE, own
 from explirt.numerics.lanes import carve, inlined, lanes
 
 
@@ -26,7 +26,11 @@ def _multiply(grid: Any, job: Any, features: Any, v: int, inverse: Any) -> None:
     score, image, line = scores_of(features, grid, v), _images_of(features, grid, v), features.tile
     count = features.count[v]
     for f in range(count):
-        for g in range(count):
+        if job.n_lead == 0:
+            source = carve(inverse, job.far[features.key[v, f]], 0)[0]
+            for g in range(count):
+                line[g] = source[features.key[v, g]]
+        for g in range(count if job.n_lead else 0):
             line[g] = inverse[address(job, features.key[v, f], features.key[v, g])]
         for q in lanes(grid.size[v]):
             even, odd = line[count - 1] * score[count - 1, q] if count % 2 else 0.0, 0.0

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from explirt.engine.kernels.mode import slot_factor
-from explirt.families.contract import SIZE
+from explirt.families.calling import SIZE
 from explirt.numerics.lanes import LANES, carve, inlined, lanes
 
 POSITION, FACTOR, PARTNER = 0, 1, 2  # Lines of `Features.touch`.
@@ -98,6 +98,11 @@ def flush(rows: Any, job: Any, features: Any, v: int, information: Any) -> None:
                 touch[POSITION, n], touch[FACTOR, n], value[n], n = f, rows.entry_index[e], rows.entry_value[e], n + 1
     for a in range(n):
         line, i, scale = local[touch[POSITION, a]], touch[FACTOR, a], value[a]
+        if job.n_lead == 0:  # Either triangle will do, since the two are added in the end.
+            target = carve(information, job.far[i], 0)[0]
+            for b in range(a + 1):
+                target[touch[FACTOR, b]] += line[touch[POSITION, b]] * scale * value[b]
+            continue
         for b in range(a + 1):
             information[address(job, i, touch[FACTOR, b])] += line[touch[POSITION, b]] * scale * value[b]
     for f in range(features.held_count[v]):

@@ -5,9 +5,9 @@ A *pull* is the derivative of the objective in an intermediate quantity, as in r
 
 from typing import Any
 
-from explirt.engine.kernels.mode import slot_factor
+from explirt.engine.kernels.mode import evaluate_batch, slot_factor
 from explirt.engine.kernels.quadrature import at_level
-from explirt.families.contract import D1, D2, D3, SIZE, call_family, n_lines, own
+from explirt.families.calling import D1, D2, D3, SIZE, own
 from explirt.numerics.lanes import LANES, carve, inlined, lanes, total
 
 SHIFT, SLOPES, PULL = 0, 1, 2  # Lines of `Work.line`.
@@ -115,13 +115,12 @@ def move_nodes(rows: Any, grid: Any, job: Any, work: Any, p: int, gradient: Any,
     weight, shift, pull, used = 1.0 if job.by_pattern else job.weight[p], work.line[SHIFT], work.line[PULL], 0
     stride = grid.size[0] if grid.laplace else LANES
     for r in range(rows.start[p], rows.start[p + 1]):
-        cell, row, bend = rows.cell[r], job.table[rows.outcome[r]], work.row_bend[r - rows.start[p]]
+        cell, bend = rows.cell[r], work.row_bend[r - rows.start[p]]
         slopes = row_slopes(rows, job, work, cell)
         if not grid.laplace:
             for q in lanes(LANES):
-                work.eta[q], work.value[1, q] = slopes[0], 1.0
-            call_family(job.family, (row, work.eta, 1, 2, work.value, carve(work.derivatives, used, LANES)))
-            work.row_at[r - rows.start[p]], used = used, used + LANES * n_lines(int(row[SIZE]), 2)
+                work.eta[q], work.value[q + LANES] = slopes[0], 1.0
+            used = evaluate_batch(rows, job, work, p, r, 1, LANES, 2, used)
         square, d = bend[0] if crossed else 0.0, rows.cell_dim[cell]
         while d > 0:
             image, e = 0.0, rows.cell_dim[cell]

@@ -19,7 +19,7 @@ from explirt.engine.kernels.features import (
 )
 from explirt.engine.kernels.gradient import dot, row_slopes
 from explirt.engine.kernels.quadrature import at_level, mean_given_parent, row_derivatives
-from explirt.families.contract import D1, D2, own, pair
+from explirt.families.calling import D1, D2, own, pair
 from explirt.numerics.lanes import carve, inlined, lanes, total
 
 
@@ -107,7 +107,7 @@ def add_information(rows: Any, grid: Any, job: Any, work: Any, features: Any, p:
         n, theta = grid.size[v], carve(work.theta[0], grid.start[v], grid.start[grid.n_levels])
         list_features(rows, grid, job, work, features, v)
         hold(rows, job, features, v, rows.profile[p] if job.use_slots else 0, information)
-        score, posterior, w = scores_of(features, grid, v), at_level(work.posterior, grid, v), work.value[0]
+        score, posterior, w = scores_of(features, grid, v), at_level(work.posterior, grid, v), work.value
         for q in lanes(n):
             w[q] = job.weight[p] * posterior[q]
         for r in range(work.first_row[v], work.first_row[v + 1]):

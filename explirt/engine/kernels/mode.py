@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-from explirt.families.contract import D1, D2, call_family
+from explirt.families.calling import BATCH, D1, D2, call_family
 from explirt.numerics.lane_math import log
-from explirt.numerics.lanes import LANES, carve, inlined, lanes, largest
+from explirt.numerics.lanes import LANES, carve, inlined, lanes
 
 THETA, SLOPE, GRADIENT, STEP = 0, 1, 2, 3  # Lines of `Work.line`.
-ROWS_PER_LOG = 16
 _LEAST_CURVATURE = 0.2  # Only a lower asymptote makes the curvature less than the prior's 1.
 
 
@@ -21,31 +20,42 @@ def fold(value: Any, n: int) -> None:
 
 
 @inlined
+def evaluate_batch(
+    rows: Any, job: Any, work: Any, p: int, first: int, count: int, n: int, order: int, used: int
+) -> int:
+    """Call the family on some rows, whose predictors are in ``eta``. Return how much of ``derivatives`` is used."""
+    outcome, at = carve(rows.outcome, first, 0)[0], carve(work.row_at, first - rows.start[p], 0)[0]
+    arguments = job.table, outcome, count, work.eta, n, order, work.value, 0, work.derivatives, at, used
+    return call_family(job.family, arguments)
+
+
+@inlined
 def _sum_rows(rows: Any, job: Any, work: Any, p: int) -> float:
     """Return the log-likelihood at ``line[THETA]``, with its slope and curvature in the factors."""
     theta, slope, bend = work.line[THETA], work.line[SLOPE], work.bend
-    out = carve(work.derivatives, 0, LANES)
+    values, eta = carve(work.value, 0, LANES), carve(work.eta, 0, LANES)
     for q in lanes(LANES):
-        work.value[0, q], work.value[1, q] = 0.0, 1.0
-    for r in range(rows.start[p], rows.start[p + 1]):
-        first, last = rows.cell_start[rows.cell[r]], rows.cell_start[rows.cell[r] + 1]
-        eta = job.term[first]
-        for t in range(first + 1, last):
-            eta += job.term[t] * theta[rows.term_factor[t]]
-        for q in lanes(LANES):
-            work.eta[q] = eta
-        call_family(job.family, (job.table[rows.outcome[r]], work.eta, 1, 1, work.value, out))
-        for t in range(first + 1, last):
-            k = rows.term_factor[t]
-            slope[k] += out[D1, 0] * job.term[t]
-            for other in range(first + 1, t + 1):
-                bend[k, rows.term_factor[other]] -= out[D2, 0] * job.term[t] * job.term[other]
-        if (r - rows.start[p]) % ROWS_PER_LOG == ROWS_PER_LOG - 1:
-            fold(work.value, LANES)
-    value = 0.0
-    for q in lanes(LANES):
-        value = largest(work.value[0, q] + log(work.value[1, q]))
-    return value
+        values[0, q], values[1, q] = 0.0, 1.0
+    for batch in range(rows.start[p], rows.start[p + 1], BATCH):
+        count = min(BATCH, rows.start[p + 1] - batch)
+        for r in range(count):
+            first, last = rows.cell_start[rows.cell[batch + r]], rows.cell_start[rows.cell[batch + r] + 1]
+            predictor = job.term[first]
+            for t in range(first + 1, last):
+                predictor += job.term[t] * theta[rows.term_factor[t]]
+            for q in lanes(LANES):
+                eta[r, q] = predictor
+        evaluate_batch(rows, job, work, p, batch, count, LANES, 1, 0)
+        fold(values, LANES)
+        for r in range(batch, batch + count):
+            out = carve(work.derivatives, work.row_at[r - rows.start[p]], LANES)
+            first, last = rows.cell_start[rows.cell[r]], rows.cell_start[rows.cell[r] + 1]
+            for t in range(first + 1, last):
+                k = rows.term_factor[t]
+                slope[k] += out[D1, 0] * job.term[t]
+                for other in range(first + 1, t + 1):
+                    bend[k, rows.term_factor[other]] -= out[D2, 0] * job.term[t] * job.term[other]
+    return values[0, 0]
 
 
 @inlined

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from explirt.engine.kernels.mode import ROWS_PER_LOG, fold
-from explirt.families.contract import CONSTANT, SIZE, call_family, n_lines
+from explirt.engine.kernels.mode import evaluate_batch, fold
+from explirt.families.calling import BATCH, CONSTANT
 from explirt.numerics.lane_math import exp_of_negative, log
 from explirt.numerics.lanes import carve, if_below, inlined, lanes, largest, maximum, total
+
+WIDEST_BATCH = 128  # With more nodes a single row hides the cost of a call, and a batch would leave the cache.
 
 
 @inlined
@@ -62,7 +64,7 @@ def _factors_at_nodes(rows: Any, grid: Any, work: Any, v: int, least_use: int) -
 @inlined
 def _integrate_level(grid: Any, work: Any, v: int) -> None:
     """Add the log of a level's sum to its parent's integrand, and leave its weights given the parent."""
-    joint, value = at_level(work.joint, grid, v), work.value
+    joint, value = at_level(work.joint, grid, v), carve(work.value, 0, 0)
     for q in lanes(grid.width[v]):
         peak, whole = -1e308, 0.0
         for j in range(0, grid.size[v], grid.width[v]):
@@ -87,33 +89,28 @@ def integrate(rows: Any, grid: Any, job: Any, work: Any, p: int, order: int, lea
     _split_rows(rows, grid, work, p)
     for q in lanes(grid.start[grid.n_levels]):
         work.joint[q] = grid.log_weight[q]
-    constant, used, value, eta = 0.0, 0, work.value, work.eta
+    constant, used = 0.0, 0
     for v in range(grid.n_levels - 1, -1, -1):
         n, theta = grid.size[v], carve(work.theta[0], grid.start[v], grid.start[grid.n_levels])
+        value, eta = carve(work.value, 0, n), carve(work.eta, 0, n)
         _factors_at_nodes(rows, grid, work, v, least_use)
         for q in lanes(n):
             prior = at_level(work.joint, grid, v)[q]
             for k in range(rows.n_factors + grid.last_dim[v] + 1, rows.n_factors + grid.last_dim[v + 1] + 1):
                 prior -= 0.5 * theta[k, q] * theta[k, q]
             value[0, q], value[1, q] = prior, 1.0
-        for r in range(work.first_row[v], work.first_row[v + 1]):
-            first, last, row = (
-                rows.cell_start[rows.cell[r]],
-                rows.cell_start[rows.cell[r] + 1],
-                job.table[rows.outcome[r]],
-            )
-            for q in lanes(n):
-                predictor = job.term[first]
-                for t in range(first + 1, last):
-                    predictor = predictor + job.term[t] * theta[rows.term_factor[t], q]
-                eta[q] = predictor
-            call_family(job.family, (row, eta, n, order, value, carve(work.derivatives, used, n)))
-            work.row_at[r - rows.start[p]], constant = used, constant + row[CONSTANT]
-            if order > 0:
-                used += n * n_lines(int(row[SIZE]), order)
-            if (r - work.first_row[v]) % ROWS_PER_LOG == ROWS_PER_LOG - 1:
-                fold(value, n)
-        if (work.first_row[v + 1] - work.first_row[v]) % ROWS_PER_LOG:
+        for batch in range(work.first_row[v], work.first_row[v + 1], BATCH):
+            end, step = min(batch + BATCH, work.first_row[v + 1]), BATCH if n <= WIDEST_BATCH else 1
+            for some in range(batch, end, step):
+                for r in range(some, min(some + step, end)):
+                    first, last = rows.cell_start[rows.cell[r]], rows.cell_start[rows.cell[r] + 1]
+                    constant += job.table[rows.outcome[r], CONSTANT]
+                    for q in lanes(n):
+                        predictor = job.term[first]
+                        for t in range(first + 1, last):
+                            predictor = predictor + job.term[t] * theta[rows.term_factor[t], q]
+                        eta[r - some, q] = predictor
+                used = evaluate_batch(rows, job, work, p, some, min(step, end - some), n, order, used)
             fold(value, n)
         _integrate_level(grid, work, v)
     return work.joint[0] + constant

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from explirt.engine.arrow import Arrow, Factor, Shape
 from explirt.engine.kernels.records import GRADIENT, INFORMATION
-from explirt.engine.likelihood import EXACT, ROUGH, Likelihood, Sums
+from explirt.engine.likelihood import ACCURATE, ROUGH, Likelihood, Sums
 from explirt.engine.patterns import Patterns, arrange
 from explirt.engine.problem import Problem
 from explirt.engine.rules import Rule, ladder
@@ -86,9 +86,12 @@ class CrossedLikelihood(Likelihood):
         self._sums: Sums | None = None  # F at that mode, unless it was found roughly.
         self._columns = np.zeros((patterns.n_coefs, patterns.n_coefs - self.n))  # Of the information of l.
 
-    def _pass(self, beta: np.ndarray, rule: Rule, want: int, n_active: int = 0) -> Sums:
-        layout = self.crossing.shape.layout(n_active) if want == INFORMATION else None
-        return self.total(self.passes(beta, rule, want, layout, at_mode=rule.nodes == 1))
+    def _pass(self, beta: np.ndarray, rule: Rule, want: int, n_active: int = 0, final: bool = True) -> Sums:
+        """Evaluate l. Gradients get differenced, so a final pass needs exact modes."""
+        layout, care = self.crossing.shape.layout(n_active) if want == INFORMATION else None, self.care
+        if care != ROUGH:
+            care = care._replace(tolerance=1e-2 if not final else 1e-4 if rule.nodes == 1 else 1e-7)
+        return self.total(self.passes(beta, rule, want, layout, at_mode=rule.nodes == 1, care=care))
 
     def _predict(self, last: _Mode, beta: np.ndarray, root: sparse.csr_array) -> tuple[np.ndarray, Factor, float]:
         """Maximise over b under the last quadratic model of l, and say how far that moves it, in SDs."""
@@ -108,7 +111,7 @@ class CrossedLikelihood(Likelihood):
         best, best_b, tolerance = -np.inf, np.zeros(n), np.sqrt(n) if self.care == ROUGH else _CLOSE
         for _ in range(60):
             beta, refresh = np.r_[root @ b, beta[n:]], size * rate < tolerance or rate > 0.3
-            sums = self._pass(beta, rule, INFORMATION if refresh else GRADIENT, n_active)
+            sums = self._pass(beta, rule, INFORMATION if refresh else GRADIENT, n_active, refresh)
             if not sums.value - b @ b / 2 > best - 3 * self.care.noise:
                 b, rate = (b + best_b) / 2, 1.0
                 continue
@@ -164,8 +167,8 @@ class CrossedLikelihood(Likelihood):
     def evaluate(self, beta: np.ndarray, rule: Rule, want: int) -> Sums:
         """Return F and its gradient."""
         n, mode, sums, rough = self.n, self._mode, self._sums, self.care == ROUGH
-        if self.care == EXACT:  # The persons' modes are the start of each next pass, and so end far more exact.
-            self.care = EXACT._replace(tolerance=1e-4)
+        if self.care == ACCURATE:  # No pattern may switch between two formulas for its gradient.
+            self.care = ACCURATE._replace(slack=np.inf)
         if mode is None or sums is None or mode.rule != rule or not np.array_equal(mode.beta[n:], beta[n:]):
             try:
                 mode = self._maximise(beta, rule, rough)

@@ -203,7 +203,9 @@ class Search:
         step, value = newton_step(here), here.value
         if optimum.converged and step.concave and np.abs(step.step).max(initial=0) < 0.05:
             x, value = x + step.step, value + step.gain
-        return Estimate(x, value, here.information, optimum.converged, self.steps, rule, rule, np.nan, np.nan, True, effects)
+        return Estimate(
+            x, value, here.information, optimum.converged, self.steps, rule, rule, np.nan, np.nan, True, effects
+        )
 
 
 def _change(search: Search, coarse: Sums) -> float:
@@ -240,7 +242,10 @@ def _refine(search: Search, scout: Search, x: np.ndarray, information: np.ndarra
         change, fine = _change(search, coarse), search.last
         if estimate is not None:  # The estimates have settled, so only the value is refined.
             estimate = replace(estimate, value=estimate.value + fine.value - coarse.value, rule=finer)
-        elif newton_step(replace(optimum.evaluation, gradient=here.gradient - optimum.evaluation.gradient)).shift < SHIFT_TOLERANCE:
+        elif (
+            newton_step(replace(optimum.evaluation, gradient=here.gradient - optimum.evaluation.gradient)).shift
+            < SHIFT_TOLERANCE
+        ):
             estimate = replace(search.finish(optimum, rule, here), rule=finer)
             search.last = fine
         else:

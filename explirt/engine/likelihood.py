@@ -121,6 +121,7 @@ class Likelihood:
         at_mode: bool = False,
         by_pattern: bool = False,
         inverse: np.ndarray | None = None,
+        care: Care | None = None,
     ) -> Iterator[Output]:
         """Yield the kernels' output for each chunk of patterns, in order."""
         patterns, grid, rows, n_coefs = self.patterns, self.grid(rule), self.patterns.rows, self.patterns.n_coefs
@@ -132,8 +133,7 @@ class Likelihood:
             patterns.weight,
             self.modes,
             want,
-            self.care.tolerance,
-            self.care.slack,
+            *(care or self.care)[:2],
             int(at_mode),
             int(by_pattern),
             layout.n_active,

@@ -6,7 +6,23 @@ from typing import Any, ClassVar
 import numpy as np
 
 from explirt.errors import ModelError, listing
-from explirt.families.calling import LINK, SIZE, TAU, TRIALS, Y, compiled, evaluate_rows
+from explirt.families.calling import (
+    AUX,
+    CONSTANT,
+    D1,
+    D2,
+    D3,
+    LINK,
+    SIZE,
+    TAU,
+    TRIALS,
+    Y,
+    compiled,
+    evaluate_rows,
+    n_lines,
+    own,
+    pair,
+)  # noqa: F401
 
 LINK_CODES = {"logit": 0, "probit": 1, "cloglog": 2, "log": 3, "identity": 4}
 

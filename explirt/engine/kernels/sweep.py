@@ -40,7 +40,11 @@ def sweep(
         views(sums),
     )
     order = 0 if job.want < GRADIENT else 1
-    if crossing is not None or (job.want == INFORMATION and job.use_slots) or (order and grid.laplace and not job.at_mode):
+    if (
+        crossing is not None
+        or (job.want == INFORMATION and job.use_slots)
+        or (order and grid.laplace and not job.at_mode)
+    ):
         order = 2
     for p in range(first, last):
         slots = rows.first_slot_term + rows.profile[p] * rows.n_slots

@@ -34,7 +34,7 @@ def format_number(value: Any) -> str:
         return "" if value is None or value is pd.NA else str(value)
     if np.isnan(value):
         return ""
-    return f"{value + 0.0:.3f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.2e}"
+    return f"{value + 0.0:.3f}" if value == 0 or 1e-3 <= abs(float(value)) < 1e9 else f"{value:.2e}"
 
 
 def _cells(table: pd.DataFrame) -> list[list[str]]:
@@ -46,6 +46,16 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
     labels = [", ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in table.index]
     rows = zip(labels, table.itertuples(index=False, name=None), strict=True)
     return [["", *columns], *([label, *map(cell, row, columns)] for label, row in rows)]
+
+
+def _panels(widths: Sequence[int]) -> list[list[int]]:
+    """Split the columns of a wide table into panels that stand one below another."""
+    panels: list[list[int]] = [[]]
+    for column in range(1, len(widths)):
+        if len(panels[-1]) > 2 and sum(widths[at] + 2 for at in [*panels[-1], column]) > _WIDTH + 12:
+            panels.append([])
+        panels[-1].append(column)
+    return panels
 
 
 class Summary(summary.Summary):
@@ -84,8 +94,10 @@ class Summary(summary.Summary):
         lines = [self.title, "=" * _WIDTH, *self._fact_lines()]
         for heading, grid in self._grids.items():
             widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-            rows = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in grid]
-            lines += ["", heading, "-" * _WIDTH, *rows]
+            lines += ["", heading, "-" * _WIDTH]
+            for number, panel in enumerate(_panels(widths)):
+                rows = ([row[0].ljust(widths[0]), *(row[at].rjust(widths[at]) for at in panel)] for row in grid)
+                lines += [""] * (number > 0) + ["  ".join(row).rstrip() for row in rows]
         lines.append("=" * _WIDTH)
         return "\n".join(lines + [textwrap.fill(note, _WIDTH, subsequent_indent="  ") for note in self.notes])
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from explirt.design.chart import Chart
 from explirt.engine.fit import Estimate, Search
 from explirt.engine.kernels.records import GRADIENT
-from explirt.engine.likelihood import Likelihood
+from explirt.engine.likelihood import ACCURATE, EXACT, Likelihood
 from explirt.engine.patterns import Patterns
 from explirt.numerics.jobs import run_jobs
 from explirt.numerics.newton import Evaluation, newton_step
@@ -29,7 +29,7 @@ def refined_itself(estimate: Estimate) -> bool:
 def resume(likelihood: Likelihood, chart: Any, estimate: Estimate, maxiter: int = 100) -> Search:
     """Make a search that treats the nodes as the fit did."""
     search = Search(likelihood, chart, maxiter)
-    search.holds_nodes = refined_itself(estimate)
+    search.care = ACCURATE if refined_itself(estimate) else EXACT
     return search
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from explirt.design.design import Design
-from explirt.design.parameters import Parameters
+from explirt.design.parameters import Parameters, TermParameters, entries
+from explirt.design.terms import RandomTerm
 from explirt.engine.problem import CrossedTerm, Problem
 
 
@@ -15,6 +16,68 @@ def count_effects(design: Design) -> int:
     recipe = design.recipe
     crossed = [term for term in recipe.terms if not recipe.is_integrated(term)]
     return sum(len(design.table.classes(recipe.grouping_of(term)).first) * len(term.factors) for term in crossed)
+
+
+class _Assembly:
+    """Collects the pieces of `Problem`, each as rows, coefficients and what multiplies them.
+
+    Coefficients are numbered as in `Parameters`; then comes the constant, ``one``, and then the crossed effects.
+    """
+
+    def __init__(self, design: Design, constants: np.ndarray, n_effects: int) -> None:
+        self.design, self.n_cells, self.n_effects, self.one = design, len(design.offset), n_effects, len(constants)
+        is_free = np.isnan(constants)
+        self._value = np.r_[np.where(is_free, 1.0, constants), 1.0, np.ones(n_effects)]
+        self._column = np.r_[np.where(is_free, np.arange(self.one), self.one), self.one, -n_effects:0] + n_effects
+        self.terms: list[tuple[Any, Any, Any]] = []
+        self.slots: list[tuple[int, int]] = []
+        self.slot_terms: list[tuple[Any, int, Any, Any]] = []
+        self.crossed: list[CrossedTerm] = []
+        self.n_factors = 0
+
+    def matrix(self, n_rows: int, pieces: list[tuple[Any, Any, Any]]) -> sparse.csr_array:
+        """Put the crossed effects first, and fold the coefficients that cannot change into the constant."""
+        rows, coefs, values = entries(pieces)
+        matrix = sparse.csr_array(
+            (values * self._value[coefs], (rows, self._column[coefs])), (n_rows, len(self._column))
+        )
+        matrix.eliminate_zeros()
+        return matrix
+
+    def add_fixed(self, offset: np.ndarray) -> None:
+        fixed = self.design.fixed.tocoo()
+        self.terms += [(fixed.row, fixed.col, fixed.data), (np.flatnonzero(offset), self.one, offset[offset != 0])]
+
+    def add_integrated(self, term: RandomTerm, at: TermParameters, columns: sparse.coo_array) -> None:
+        """Add a term's lambdas, and for each of its factors a slot for the mean and for each element of the root."""
+        first, profiles = 1 + self.n_factors, self.design.profiles.first
+        coefs = at.loading_coefs[columns.col] if term.has_loadings else self.one
+        self.terms.append(((first + term.factor_of[columns.col]) * self.n_cells + columns.row, coefs, columns.data))
+        group, each = self.design.by_codes(term, profiles), np.arange(len(profiles))
+        covariates = self.design.covariates.at(profiles).tocoo()
+        for f in range(len(term.factors)):
+            means, slot = at.mean_coefs[:, f], len(self.slots)
+            if (means[0, :-1] >= 0).any():
+                coefs = means[group[covariates.row], covariates.col]
+                self.slot_terms.append((covariates.row, slot, coefs, covariates.data))
+            if means[0, -1] >= 0:
+                self.slot_terms.append((each, slot, means[group, -1], 1.0))
+            if (means >= 0).any():
+                self.slots.append((first + f, 0))
+            for d in np.flatnonzero(at.structure.support[f]):
+                self.slot_terms.append((each, len(self.slots), at.root_coefs[group, f, d], 1.0))
+                self.slots.append((first + f, first + int(d)))
+        self.n_factors += len(term.factors)
+
+    def add_crossed(self, term: RandomTerm, at: TermParameters, columns: sparse.coo_array) -> None:
+        """Add a term whose effects are coefficients."""
+        design, grouping = self.design, self.design.recipe.grouping_of(term)
+        levels, first = design.table.classes(grouping), sum(other.effects.size for other in self.crossed)
+        effects = first + np.arange(len(levels.first) * len(term.factors)).reshape(len(levels.first), -1)
+        touched = effects[levels.codes[design.cells.first[columns.row]], term.factor_of[columns.col]]
+        self.terms.append((columns.row, self.one + 1 + touched, columns.data))
+        root = np.where(at.root_coefs >= 0, at.root_coefs + self.n_effects, -1)[design.by_codes(term, levels.first)]
+        self.crossed.append(CrossedTerm(effects, root, list(design.recipe.groupings).index(":".join(grouping))))
 
 
 def make_problem(
@@ -29,57 +92,17 @@ def make_problem(
     crossed : ndarray, by cell, optional
         The sum of the crossed effects, if they are taken as known. Otherwise they become the first coefficients.
     """
-    recipe, observed, n_cells = design.recipe, design.observed, len(design.offset)
+    recipe, observed = design.recipe, design.observed
     assert observed is not None
-    n_effects = count_effects(design) if crossed is None else 0
-    one = parameters.n_coefs  # The position of the constant, before the effects are put in front.
-    value = np.r_[np.where(np.isnan(constants), 1.0, constants), 1.0, np.ones(n_effects)]
-    column = np.r_[np.where(np.isnan(constants), np.arange(one), one) + n_effects, one + n_effects, :n_effects]
-
-    def linear(n_rows: int, pieces: list[tuple[Any, Any, Any]]) -> sparse.csr_array:
-        flat = [[part.ravel() for part in np.broadcast_arrays(*piece)] for piece in [*pieces, (0, 0, np.zeros(0))]]
-        rows, coefs, values = map(np.concatenate, zip(*flat, strict=True))
-        matrix = sparse.csr_array((values * value[coefs], (rows, column[coefs])), (n_rows, len(column)))
-        matrix.eliminate_zeros()
-        return matrix
-
-    fixed, offset = design.fixed.tocoo(), design.offset + (0.0 if crossed is None else crossed)
-    terms = [(fixed.row, fixed.col, fixed.data), (np.flatnonzero(offset), one, offset[offset != 0])]
-    covariates = design.covariates.at(design.profiles.first).tocoo()
-    slots: list[tuple[int, int]] = []
-    slot_terms, outside, n_factors, first_effect = [], [], 0, 0
+    parts = _Assembly(design, constants, count_effects(design) if crossed is None else 0)
+    parts.add_fixed(design.offset if crossed is None else design.offset + crossed)
     for term, at, columns in zip(recipe.terms, parameters.terms, design.columns, strict=True):
-        entries, k = columns.tocoo(), len(term.factors)
-        factor = term.factor_of[entries.col]
         if recipe.is_integrated(term):
-            coefs = at.loading_coefs[entries.col] if term.has_loadings else one
-            terms.append(((1 + n_factors + factor) * n_cells + entries.row, coefs, entries.data))
-            group, profiles = design.by_codes(term, design.profiles.first), np.arange(len(design.profiles.first))
-            for f in range(k):
-                if ((means := at.mean_coefs[:, f]) >= 0).any():
-                    if means[0, :-1].max(initial=-1) >= 0:
-                        slot_terms.append(
-                            (covariates.row, len(slots), means[group[covariates.row], covariates.col], covariates.data)
-                        )
-                    if means[0, -1] >= 0:
-                        slot_terms.append((profiles, len(slots), means[group, -1], 1.0))
-                    slots.append((1 + n_factors + f, 0))
-                for d in np.flatnonzero(at.structure.support[f]):
-                    slot_terms.append((profiles, len(slots), at.root_coefs[group, f, d], 1.0))
-                    slots.append((1 + n_factors + f, 1 + n_factors + int(d)))
-            n_factors += k
+            parts.add_integrated(term, at, columns.tocoo())
         elif crossed is None:
-            grouping = recipe.grouping_of(term)
-            levels = design.table.classes(grouping)
-            effects = first_effect + np.arange(len(levels.first) * k).reshape(-1, k)
-            terms.append(
-                (entries.row, one + 1 + effects[levels.codes[design.cells.first[entries.row]], factor], entries.data)
-            )
-            root = np.where(at.root_coefs >= 0, at.root_coefs + n_effects, -1)[design.by_codes(term, levels.first)]
-            outside.append(CrossedTerm(effects, root, list(recipe.groupings).index(":".join(grouping))))
-            first_effect += effects.size
-    answered = observed.codes >= 0 if observed.codes.min() < 0 else slice(None)
-    n_profiles = len(design.profiles.first)
+            parts.add_crossed(term, at, columns.tocoo())
+    answered, n_slots = observed.codes >= 0 if observed.codes.min() < 0 else slice(None), len(parts.slots)
+    slot_terms = [(profile * n_slots + slot, coefs, values) for profile, slot, coefs, values in parts.slot_terms]
     return Problem(
         outcomes=recipe.response.outcomes(observed.y, observed.trials, observed.sets, parameters.own_start),
         unit=design.units.codes[answered],
@@ -87,9 +110,9 @@ def make_problem(
         outcome=observed.codes[answered],
         profile=design.profiles.codes[design.units.first],
         weight=np.ones(len(design.units.first)) if design.weights is None else design.weights,
-        terms=linear((1 + n_factors) * n_cells, terms),
-        slots=np.array(slots, np.intp).reshape(-1, 2),
-        slot_terms=linear(n_profiles * len(slots), [(rows * len(slots) + s, *rest) for rows, s, *rest in slot_terms]),
-        n_factors=n_factors,
-        crossed=tuple(outside),
+        terms=parts.matrix((1 + parts.n_factors) * parts.n_cells, parts.terms),
+        slots=np.array(parts.slots, np.intp).reshape(-1, 2),
+        slot_terms=parts.matrix(len(design.profiles.first) * n_slots, slot_terms),
+        n_factors=parts.n_factors,
+        crossed=tuple(parts.crossed),
     )

@@ -60,7 +60,9 @@ class Chart:
             return None
         centring, group = Centring(self.parameters), self.constraints.group
         shift = centring.shift(self.origin + self.directions @ self._generic_point)
-        allowed = np.where(self.is_fixed | self.priors.covers, 0, (np.bincount(group, shift) / np.bincount(group))[group])
+        allowed = np.where(
+            self.is_fixed | self.priors.covers, 0, (np.bincount(group, shift) / np.bincount(group))[group]
+        )
         return centring if np.allclose(shift, allowed) else None
 
     @property

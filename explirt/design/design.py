@@ -1,9 +1,9 @@
 """A data set as arrays, and the recipe by which it was made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy import sparse
 from explirt.data.frames import as_pandas
 from explirt.design.encoding import Encoded, Encoder
 from explirt.design.response import Observed, Response
+from explirt.design.scales import Scales
 from explirt.design.specification import Specification
 from explirt.design.table import Classes, Table, meet, short_labels
 from explirt.design.terms import RandomTerm
@@ -38,25 +39,6 @@ class Roles:
     unit: tuple[str, ...]
     item: tuple[str, ...]
     optional: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Scales:
-    """The origin and units of the optimiser's coordinates.
-
-    Attributes
-    ----------
-    spread : float
-        The size of an effect: the residual SD of a Gaussian response, and otherwise 1.
-    fixed_units : sparse array
-        Over a shift of each set of thresholds, then the fixed effects.
-    """
-
-    spread: float
-    fixed_start: np.ndarray
-    own_start: list[np.ndarray]
-    fixed_units: sparse.csr_array
-    regression_units: sparse.csr_array
 
 
 @dataclass(frozen=True)
@@ -99,13 +81,28 @@ class Recipe:
         return next(other.bar.grouping for other in self.terms if set(other.bar.grouping) == set(term.bar.grouping))
 
 
-def over_units(table: Table, unit: Sequence[str], names: Sequence[str], encode: Callable[[Table], Encoded]) -> Encoded:
-    """Encode person covariates on one row for each person, so that a transform weighs all persons alike."""
+def one_row_each(table: Table, unit: Sequence[str], names: Sequence[str]) -> Table:
+    """Reduce person covariates to one row for each person, so that a transform weighs all persons alike."""
     for name in names:
         table.require_constant(name, unit, "latent_regression=")
-    units = table.classes(unit)
-    matrix, classes = encode(table.take(units.first, names))
-    return Encoded(matrix, Classes(classes.codes[units.codes], units.first[classes.first]))
+    return table.take(table.classes(unit).first, names)
+
+
+def over_units(table: Table, unit: Sequence[str], by_person: Encoded) -> Encoded:
+    """Spread what was encoded on `one_row_each` over the rows."""
+    units, classes = table.classes(unit), by_person.classes
+    return Encoded(by_person.matrix, Classes(classes.codes[units.codes], units.first[classes.first]))
+
+
+class Arrays(NamedTuple):
+    """The fields of `Design` that run over cells."""
+
+    cells: Classes
+    fixed: sparse.csr_array
+    offset: np.ndarray
+    sets: np.ndarray
+    columns: tuple[sparse.csr_array, ...]
+    covariates: Encoded
 
 
 @dataclass(frozen=True)
@@ -156,8 +153,8 @@ class Design:
         table = Table.read(frame, spare | needed, [*recipe.roles.optional, *(spare.keys() - needed.keys())])
         covariates = None
         if (regression := recipe.regression) is not None and responses:
-            unit = recipe.roles.unit
-            covariates = over_units(table, unit, regression.variables, lambda t: regression.encode(t, spec.context))
+            persons = one_row_each(table, recipe.roles.unit, regression.variables)
+            covariates = over_units(table, recipe.roles.unit, regression.encode(persons, spec.context))
         elif regression is not None:
             covariates = regression.encode(table, spec.context)
         fixed, *offsets = (encoder.encode(table, spec.context) for encoder in (recipe.fixed, *recipe.offsets))
@@ -217,7 +214,7 @@ def gather(
     offsets: list[Encoded],
     parts: list[list[Encoded]],
     covariates: Encoded | None,
-) -> tuple[Classes, sparse.csr_array, np.ndarray, np.ndarray, tuple[sparse.csr_array, ...], Encoded]:
+) -> Arrays:
     """Find the cells, and give the arrays of `Design` over them."""
     set_classes, found = response.set_codes(spec, table)
     crossed = [bar.grouping for bar in spec.parsed.bars if set(bar.grouping) != set(roles.unit)]
@@ -233,4 +230,4 @@ def gather(
     matrices = [[encoded.at(cells.first) for encoded in term] for term in parts]
     columns = tuple(term[0] if len(term) == 1 else sparse.hstack(term, "csr") for term in matrices)
     covariates = covariates or Encoded(sparse.csr_array((1, 0)), table.classes(()))
-    return cells, fixed.at(cells.first), offset, found[set_classes.codes[cells.first]], columns, covariates
+    return Arrays(cells, fixed.at(cells.first), offset, found[set_classes.codes[cells.first]], columns, covariates)

@@ -124,6 +124,11 @@ class Encoder:
         return [names[column] for column in self.kept]
 
     @property
+    def is_one_number(self) -> bool:
+        """Whether there is one column, which does not stand for a level of a factor."""
+        return len(self.kept) == 1 and not self.names[0].endswith("]")
+
+    @property
     def term_columns(self) -> dict[str, list[int]]:
         """The positions of each term's columns."""
         place = {column: position for position, column in enumerate(self.kept.tolist())}

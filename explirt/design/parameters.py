@@ -15,7 +15,7 @@ from scipy import sparse
 
 from explirt.design.design import Recipe
 from explirt.design.encoding import MAX_PARAMETERS
-from explirt.design.naming import latent_name, matches
+from explirt.design.naming import find, latent_name, matches
 from explirt.design.structures import Cholesky, Structure, make_structure
 from explirt.design.table import label_text
 from explirt.design.terms import RandomTerm
@@ -31,10 +31,15 @@ def jacobian(function: Callable[[np.ndarray], np.ndarray], w: np.ndarray) -> np.
     return np.asarray(function(w[..., None, :] + _STEP * 1j * np.eye(w.shape[-1])).imag / _STEP)
 
 
-def scatter(shape: tuple[int, int], pieces: Sequence[tuple[Any, Any, Any]]) -> sparse.csr_array:
-    """Add up ``(rows, columns, values)``, each triple broadcast together."""
+def entries(pieces: Sequence[tuple[Any, Any, Any]]) -> list[np.ndarray]:
+    """Join triples of rows, columns and values, each triple broadcast together."""
     flat = [[part.ravel() for part in np.broadcast_arrays(*piece)] for piece in [*pieces, (0, 0, np.zeros(0))]]
-    rows, columns, values = map(np.concatenate, zip(*flat, strict=True))
+    return [np.concatenate(parts) for parts in zip(*flat, strict=True)]
+
+
+def scatter(shape: tuple[int, int], pieces: Sequence[tuple[Any, Any, Any]]) -> sparse.csr_array:
+    """Add up `entries`."""
+    rows, columns, values = entries(pieces)
     used = values != 0
     return sparse.csr_array((values[used], (rows[used], columns[used])), shape)
 
@@ -71,8 +76,9 @@ class TermParameters:
     @property
     def whitening(self) -> np.ndarray:
         """A root of the covariance matrix that effects of an ordinary size would have."""
-        is_free = isinstance(self.structure, Cholesky)
-        return self.structure.units if is_free else np.diag(np.resize(self.sd_units, len(self.means)))  # type: ignore[union-attr]
+        if isinstance(self.structure, Cholesky):
+            return self.structure.units
+        return np.diag(np.resize(self.sd_units, len(self.means)))
 
     @cached_property
     def inputs(self) -> np.ndarray:
@@ -107,10 +113,12 @@ class Parameters:
     own, own_start : ndarray of int
         The family's own parameters, and where each set begins. They and the fixed effects, which come first, have
         the same positions in w and in beta.
+    idle : ndarray of int
+        Positions in beta of factors' intercepts that are always 0, but in which `Centring` needs derivatives.
     start : ndarray
         Starting values of w.
     units : sparse array
-        Square and upper triangular: the directions in w along which the likelihood has similar curvature.
+        Square: the directions in w along which the likelihood has similar curvature.
     """
 
     def __init__(self, recipe: Recipe) -> None:
@@ -121,6 +129,7 @@ class Parameters:
         self._hidden: list[int] = []
         self._linear: list[Any] = []
         self._units: list[Any] = []
+        self.idle = np.zeros(0, int)
         self._add_fixed_and_own()
         self.terms = [self._add_term(t, term) for t, term in enumerate(recipe.terms)]
         n, self.section, self.start = len(self.all_names), np.array(self._section, int), np.array(self._start)
@@ -129,6 +138,18 @@ class Parameters:
         self.names = [self.all_names[at] for at in self.shown]
         if repeated := [name for name, count in Counter(self.all_names).items() if count > 1]:
             raise ModelError(f"Two terms both give {listing(repeated, 3)}. Remove one, or write 0 + in the second.")
+
+    def find(self, pattern: str, argument: str) -> np.ndarray:
+        """Give the positions in w of the parameters that a name or pattern matches."""
+        return np.asarray(self.shown[find(pattern, self.names, argument)])
+
+    @cached_property
+    def shifts(self) -> sparse.csr_array:
+        """The change in w that adds 1 to the predictor of each set of thresholds, and then to each fixed effect."""
+        sets = list(map(np.arange, self.own_start[:-1], self.own_start[1:])) * (self.family.support == "categories")
+        pieces = [(at, s, self.family.shift(len(at))) for s, at in enumerate(sets)]
+        fixed = np.arange(self.n_fixed)
+        return scatter((len(self.start), len(sets) + len(fixed)), [*pieces, (fixed, len(sets) + fixed, 1.0)])
 
     def _add(self, section: int, names: Sequence[str], start: Any) -> np.ndarray:
         first = len(self.all_names)
@@ -147,9 +168,9 @@ class Parameters:
 
     def _add_linear(self, section: int, names: Sequence[str], start: Any, units: Any) -> tuple[np.ndarray, np.ndarray]:
         """Add parameters that are coefficients as they stand."""
-        at, coefs, entries = self._add(section, names, start), self._new_coefs(np.ones(len(names), bool)), units.tocoo()
+        at, coefs, units = self._add(section, names, start), self._new_coefs(np.ones(len(names), bool)), units.tocoo()
         self._linear.append((coefs, at, 1.0))
-        self._units.append((at[entries.row], at[entries.col], entries.data))
+        self._units.append((at[units.row], at[units.col], units.data))
         return at, coefs
 
     def _add_fixed_and_own(self) -> None:
@@ -169,74 +190,88 @@ class Parameters:
         self.own = np.arange(starts[0], starts[-1])
 
     def _add_term(self, t: int, term: RandomTerm) -> TermParameters:
-        recipe, k, n_groups = self.recipe, len(term.factors), len(term.by_levels)
-        size = recipe.scales.spread * self.family.typical_effect
-        loadings = loading_coefs = np.zeros(0, int)
-        if term.has_loadings:
-            names = [label("load", term.factors[f], name) for f, name in zip(term.factor_of, term.columns, strict=True)]
-            later = any(other.has_loadings for other in recipe.terms[:t])  # Specific factors are the weaker ones.
-            start = size * (0.7 if later else 1.1) * term.flat
-            loadings, loading_coefs = self._add_linear(LOADING, names, start, recipe.scales.spread * term.units)
+        k, n_groups, passes_down = len(term.factors), len(term.by_levels), term.bar.structure == "second_order"
+        loadings, loading_coefs = self._add_loadings(t, term)
         units = np.eye(k)
         if not term.has_loadings:
-            units[: len(term.columns), : len(term.columns)] = recipe.scales.spread * term.units.toarray()
-        means, mean_coefs = np.full((2, k, 1 + (len(recipe.regression.names) if recipe.regression else 0)), -1)
-        for f, name in enumerate(map(latent_name, term.factors)):
-            if recipe.regression and f in recipe.shifted[t]:
-                names, scale = [label("mean", name, x) for x in recipe.regression.names], recipe.scales.regression_units
-                means[f, :-1], mean_coefs[f, :-1] = self._add_linear(MEAN, names, 0.0, units[f, f] * scale)
-            if f in recipe.anchored[t]:
-                scale = sparse.coo_array([[units[f, f]]])
-                means[f, -1:], mean_coefs[f, -1:] = self._add_linear(
-                    MEAN, [label("mean", name, "Intercept")], 0.0, scale
-                )
-        passes_down, mean_coefs = term.bar.structure == "second_order", np.tile(mean_coefs, (n_groups, 1, 1))
+            units[: len(term.columns), : len(term.columns)] = self.recipe.scales.spread * term.units.toarray()
+        means, mean_coefs = self._add_means(t, term, np.diag(units))
+        mean_coefs = np.tile(mean_coefs, (n_groups, 1, 1))
         if passes_down:
-            lower = self._new_coefs(np.tile(means[-1] >= 0, (n_groups, k - 1, 1)))
-            mean_coefs[:, :-1] = np.where(lower >= 0, lower, mean_coefs[:, :-1])
-        structure, spreads, sd_units = self._add_spreads(t, term, units, loadings)
+            mean_coefs[:, :-1] = self._new_coefs(np.tile(means[-1] >= 0, (n_groups, k - 1, 1)))
+        if len(self.recipe.scales.centre):
+            idle = self._new_coefs((mean_coefs[0, :, 0] >= 0) & (mean_coefs[0, :, -1] < 0))
+            mean_coefs[..., -1], self.idle = np.maximum(mean_coefs[..., -1], idle), np.r_[self.idle, idle[idle >= 0]]
+        structure, spreads, sd_units = self._add_spreads(t, term, units)
+        self._hide_scales(term, loadings, spreads[:, : structure.n_sds])
         root_coefs = self._new_coefs(np.tile(structure.support, (n_groups, 1, 1)))
         return TermParameters(
             structure, loadings, means, spreads, loading_coefs, mean_coefs, root_coefs, sd_units, passes_down
         )
 
-    def _add_spreads(
-        self, t: int, term: RandomTerm, units: np.ndarray, loadings: np.ndarray
-    ) -> tuple[Structure, np.ndarray, np.ndarray]:
+    def _add_loadings(self, t: int, term: RandomTerm) -> tuple[np.ndarray, np.ndarray]:
+        if not term.has_loadings:
+            return np.zeros(0, int), np.zeros(0, int)
+        names = [label("load", term.factors[f], name) for f, name in zip(term.factor_of, term.columns, strict=True)]
+        specific = any(other.has_loadings for other in self.recipe.terms[:t])  # Specific factors are the weaker ones.
+        spread = self.recipe.scales.spread
+        start = spread * self.family.typical_effect * (0.7 if specific else 1.1) * term.flat
+        return self._add_linear(LOADING, names, start, spread * term.units)
+
+    def _add_means(self, t: int, term: RandomTerm, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Add each factor's regression coefficients, and its intercept if anchors have freed that."""
+        recipe = self.recipe
+        columns = [*(recipe.regression.names if recipe.regression else []), "Intercept"]
+        means, mean_coefs = np.full((2, len(term.factors), len(columns)), -1)
+        for f in sorted({*recipe.shifted[t], *recipe.anchored[t]}):
+            own = np.flatnonzero([f in recipe.shifted[t]] * (len(columns) - 1) + [f in recipe.anchored[t]])
+            names = [label("mean", latent_name(term.factors[f]), columns[column]) for column in own]
+            at = (own + 1) % len(columns)  # The units have the intercept first.
+            units = sizes[f] * recipe.scales.regression_units[at][:, at]
+            means[f, own], mean_coefs[f, own] = self._add_linear(MEAN, names, 0.0, units)
+        return means, mean_coefs
+
+    def _add_spreads(self, t: int, term: RandomTerm, units: np.ndarray) -> tuple[Structure, np.ndarray, np.ndarray]:
+        """Add each group's SDs and correlations, in a structure that gives any constrained one its own coordinate."""
         spec, kind, group = self.recipe.spec, term.bar.structure, ":".join(self.recipe.grouping_of(term))
         draft, top = make_structure(kind, units, True, False), kind == "second_order"
         sds = [("sd", group, name) for name in (term.factors if draft.n_sds == len(units) else [kind])]
         links = [("load", *pair) if top else ("corr", group, *pair) for pair in draft.correlation.labels(term.factors)]
         names = [[label(*parts, label_text(level)) for parts in sds + links] for level in term.by_levels]
         patterns = [*spec.fixed, *spec.priors, *(name for names in spec.equal for name in names)]
-        held = matches(patterns, [name for row in names for name in row]).reshape(len(names), -1).any(axis=0)
-        structure = make_structure(kind, units, term.has_loadings or held[: len(sds)].any(), held[len(sds) :].any())
+        held = np.array([matches(patterns, row) for row in names])
+        sds_held, links_held = (bool(part.any()) for part in np.hsplit(held, [len(sds)]))
+        structure = make_structure(kind, units, term.has_loadings or sds_held, links_held)
         sd_units = np.linalg.norm(units, axis=1)[: len(sds)]
-        first = self.recipe.is_integrated(term) and not any(map(self.recipe.is_integrated, self.recipe.terms[:t]))
-        size = 1.0 if term.has_loadings else self.family.typical_effect * (1.0 if first else 0.6)
-        if isinstance(structure, Cholesky):
-            start, scale = np.r_[[size] * len(sds), [0.0] * len(links)], np.ones(len(held))
-        else:
-            start = np.r_[
-                size * sd_units, [0.7 if top else 0.3 if term.has_loadings or kind != "us" else 0.0] * len(links)
-            ]
-            start[len(sds) - 1] = 1.0 if top else start[len(sds) - 1]
-            start, scale = (
-                structure.working(start),
-                np.r_[sd_units ** (1 if structure.signed else 0.5), [1.0] * len(links)],
-            )
+        start, scale = self._start_spreads(t, term, structure, sd_units, len(links))
         spreads = np.array([self._add(SPREAD, row, start) for row in names])
         self._units.append((spreads, spreads, scale))
         for at in spreads[:, len(sds) :].ravel() if top else []:
             self._section[at] = LOADING
-        # A factor with free loadings has variance 1, unless an anchored loading sets its scale.
-        anchors = matches(
-            [name for name, value in spec.fixed.items() if value], [self.all_names[at] for at in loadings]
-        )
-        anchored = np.unique(term.factor_of[anchors]) % len(sds) if term.has_loadings else np.arange(len(sds))
-        hidden = {*np.delete(spreads[0, : len(sds)], anchored), *(spreads[:, len(sds) - 1] if top else [])}
-        self._hidden += [at for at in hidden if self.all_names[at] not in spec.fixed]
         return structure, spreads, sd_units
+
+    def _start_spreads(
+        self, t: int, term: RandomTerm, structure: Structure, sd_units: np.ndarray, n_links: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give one group's working starting values and their units."""
+        recipe, kind = self.recipe, term.bar.structure
+        leading = recipe.is_integrated(term) and not any(map(recipe.is_integrated, recipe.terms[:t]))
+        size = 1.0 if term.has_loadings else self.family.typical_effect * (1.0 if leading else 0.6)
+        if isinstance(structure, Cholesky):
+            return np.r_[np.full(len(sd_units), size), np.zeros(n_links)], np.ones(len(sd_units) + n_links)
+        sds, link = size * sd_units, 0.3 if term.has_loadings or kind != "us" else 0.0
+        if kind == "second_order":
+            sds[-1], link = 1.0, 0.7
+        units = np.r_[sd_units if structure.signed else np.sqrt(sd_units), np.ones(n_links)]
+        return structure.working(np.r_[sds, np.full(n_links, link)]), units
+
+    def _hide_scales(self, term: RandomTerm, loadings: np.ndarray, sds: np.ndarray) -> None:
+        """Hide the SDs of 1: a higher-order factor's, and the first group's unless anchored loadings set the scale."""
+        fixed, hidden = self.recipe.spec.fixed, set(sds[:, -1]) if term.bar.structure == "second_order" else set()
+        if term.has_loadings:
+            anchors = matches([name for name in fixed if fixed[name]], [self.all_names[at] for at in loadings])
+            hidden |= set(np.delete(sds[0], np.unique(term.factor_of[anchors]) % sds.shape[1]))
+        self._hidden += [at for at in hidden if self.all_names[at] not in fixed]
 
     def natural(self, w: np.ndarray) -> np.ndarray:
         """Map working parameters to the natural scale, the hidden ones included."""

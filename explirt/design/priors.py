@@ -1,7 +1,5 @@
 """Penalties: log densities on the logit of a probability, the log of an SD, or the parameter itself."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from scipy import special
 
@@ -19,10 +17,11 @@ class Priors:
     covers : ndarray of bool, by position in w
     """
 
-    def __init__(self, parameters: Parameters, positions: Mapping[str, np.ndarray], is_fixed: np.ndarray) -> None:
+    def __init__(self, parameters: Parameters, is_fixed: np.ndarray) -> None:
         self.parameters, self.covers, self._parts = parameters, np.zeros(len(is_fixed), bool), []
-        for pattern in sorted(positions, key=lambda pattern: "*" not in pattern)[::-1]:
-            prior, at = parameters.recipe.spec.priors[pattern], positions[pattern]
+        priors = parameters.recipe.spec.priors
+        for pattern in sorted(priors, key=lambda pattern: "*" not in pattern)[::-1]:
+            prior, at = priors[pattern], parameters.find(pattern, "priors=")
             if not hasattr(prior, "logpdf"):
                 raise ModelError(f"priors[{pattern!r}] must be a distribution, such as scipy.stats.norm(0, 1).")
             self._parts.append((prior, at := at[~self.covers[at] & ~is_fixed[at]]))

@@ -204,7 +204,7 @@ def learn_response(spec: Specification, table: Table) -> Response:
     family, name, encoders = spec.family, spec.parsed.response, []
     for position, text in enumerate(spec.response_texts):
         encoder = None if position == 0 and spec.response_column else Encoder.learn(text, table, spec.context)[0]
-        if encoder is not None and (len(encoder.names) != 1 or not encoder.variables or encoder.names[0][-1] == "]"):
+        if encoder is not None and not (encoder.is_one_number and encoder.variables):
             raise DataError(f"The response {name!r} must give one column of numbers. Make it a column of the frame.")
         encoders.append(encoder)
     column, classes = _column(encoders[0], spec, table), table.classes(spec.set_columns)

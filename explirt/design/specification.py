@@ -65,6 +65,11 @@ class Specification:
         return parse_formula(self.formula)
 
     @property
+    def fixed_text(self) -> str:
+        """The fixed part. Thresholds take the place of an intercept, so with them factors always get contrasts."""
+        return self.parsed.fixed + " + 1" * (self.family.support == "categories")
+
+    @property
     def set_columns(self) -> tuple[str, ...]:
         """The columns whose levels each get a set of the family's own coefficients."""
         return (self.guessing,) if self.guessing else self.thresholds

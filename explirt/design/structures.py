@@ -181,11 +181,11 @@ class Cholesky:
     def __init__(self, units: np.ndarray) -> None:
         k = self.n_sds = len(units)
         self.units, self.support, self.correlation = units, np.abs(units) @ np.tri(k) > 0, Direct(k)
-        self._at = tuple(np.r_[np.arange(k), index] for index in _pairs(k))
+        self._rows, self._columns = (np.r_[np.arange(k), index] for index in _pairs(k))
 
     def root(self, w: np.ndarray) -> np.ndarray:
         """Give Theta."""
-        return np.asarray(self.units @ _matrix(w, self._at, self.n_sds))
+        return np.asarray(self.units @ _matrix(w, (self._rows, self._columns), self.n_sds))
 
     def natural(self, w: np.ndarray) -> np.ndarray:
         """Give the SDs, then the correlations, which count as 0 beside an SD of 0."""
@@ -198,7 +198,7 @@ class Cholesky:
         """Invert `natural`; values out of range give NaN."""
         k, sds = self.n_sds, np.where(natural[..., : self.n_sds] < 0, np.nan, natural[..., : self.n_sds])
         root = np.linalg.inv(self.units) @ (sds[..., None] * _cholesky(_matrix(natural[..., k:], _pairs(k), k, 1.0)))
-        return np.asarray(_cholesky(root @ root.mT)[..., *self._at])
+        return np.asarray(_cholesky(root @ root.mT)[..., self._rows, self._columns])
 
 
 Structure = Scaled | Cholesky

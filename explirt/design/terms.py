@@ -129,7 +129,8 @@ def _learn_part(bar: BarTerm, loading: Loading | None, table: Table, context: Ma
 def learn_term(bar: BarTerm, table: Table, context: Mapping[str, Any]) -> tuple[RandomTerm, list[Encoded]]:
     """Learn a bar term from the fitted data, and encode them."""
     learnt = [_learn_part(bar, loading, table, context) for loading in bar.loadings or (None,)]
-    factors, factor_of = [], []  # type: ignore[var-annotated]
+    factors: list[str] = []
+    factor_of: list[int] = []
     for part in learnt:
         own = list(dict.fromkeys(part.factors))
         factor_of += [len(factors) + own.index(name) for name in part.factors]

@@ -1,6 +1,7 @@
 """Estimates at the edge of their range, and estimates that the data hardly determine."""
 
 import numpy as np
+from scipy import sparse
 
 from explirt.design.chart import Chart
 from explirt.design.parameters import LOADING, OWN, SPREAD
@@ -34,15 +35,16 @@ def find_boundary(chart: Chart, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
             natural[sds[vanished]] = 0.0
     on_edge, undefined = on_edge & ~chart.is_fixed, undefined & ~chart.is_fixed
     natural[undefined] = 0.0
-    for pattern, value in sorted(parameters.recipe.spec.fixed.items(), key=lambda pair: "*" not in pair[0]):
-        natural[chart.find(pattern, "fixed=")] = value  # Not its image under two maps, which differs in the last bits.
+    # A fixed value as it was given, not its image under two maps, which differs in the last bits.
+    natural = np.where(chart.is_fixed, chart.constraints.given, natural)
     return natural[parameters.shown], on_edge[parameters.shown], undefined[parameters.shown]
 
 
-def find_weak(chart: Chart, params: np.ndarray, variances: np.ndarray, inverse: Inverse) -> np.ndarray:
+def find_weak(chart: Chart, x: np.ndarray, params: np.ndarray, variances: np.ndarray, inverse: Inverse) -> np.ndarray:
     """Mark the parameters on a ridge, with a huge standard error, or run off to a huge slope."""
     parameters = chart.parameters
-    units, is_slope = np.sqrt((parameters.units * parameters.units).sum(axis=1)), parameters.section == LOADING
+    moves = sparse.hstack([parameters.units, chart.working_jacobian(x) - chart.directions])
+    units, is_slope = np.sqrt((moves * moves).sum(axis=1)), parameters.section == LOADING
     for at in parameters.terms:
         units[at.spreads], units[at.spreads[:, : at.structure.n_sds]] = 1.0, at.sd_units
     is_slope |= parameters.section == SPREAD

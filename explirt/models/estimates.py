@@ -63,7 +63,9 @@ class GLMMEstimates(LikelihoodResults):
         llf, empty = estimate.value - self.log_prior, np.zeros((len(params),) * 2)
         super().__init__(model, params, empty, llf=llf, converged=estimate.converged, **counts)  # type: ignore[arg-type]
         self.use_covariance(inverse.covariance)
-        weak = find_weak(chart, params, np.diag(self.cov_params_default), inverse) & ~on_boundary & ~undefined
+        weak = (
+            find_weak(chart, estimate.x, params, np.diag(self.cov_params_default), inverse) & ~on_boundary & ~undefined
+        )
         self.boundary, self.weakly_identified = (
             [model.param_names[at] for at in np.flatnonzero(m)] for m in (on_boundary, weak)
         )
@@ -77,7 +79,7 @@ class GLMMEstimates(LikelihoodResults):
         cov_params = self.jacobian @ (self.jacobian @ cov_x).T if cov_params is None else cov_params.copy()
         cov_params[self._without_se, self._without_se] = np.nan
         self.cov_x, self.cov_params_default, self.normalized_cov_params = cov_x, cov_params, cov_params
-        self._cache = {}
+        self._cache: dict[str, Any] = {}
 
     def warn_of_problems(self) -> None:
         """Warn of each of `problems`."""
@@ -88,7 +90,7 @@ class GLMMEstimates(LikelihoodResults):
         """Say what keeps the fit from being taken at face value."""
         problems: list[tuple[str, type[Warning]]] = []
         if not self.converged:
-            cure = "Raise maxiter, give start_params, or simplify the model."
+            cure = "Raise maxiter, give start_params, centre covariates that lie far from 0, or simplify the model."
             problems.append(
                 (f"The fit did not converge in {self.estimate.iterations} steps. {cure}", ConvergenceWarning)
             )

@@ -22,7 +22,7 @@ from explirt.engine.kernels.records import VALUE
 from explirt.engine.likelihood import Likelihood
 from explirt.engine.patterns import Patterns, arrange
 from explirt.engine.rules import MAX_NODES, Rule, ladder
-from explirt.errors import LimitError, ModelError
+from explirt.errors import DataWarning, LimitError, ModelError, listing, warn
 from explirt.families import get_family
 from explirt.formula import parse_terms
 from explirt.inference.results import NamedModel, ResultsWrapper
@@ -150,15 +150,26 @@ class GLMM(NamedModel):
         Parameters
         ----------
         params : array_like or mapping
-            In the order of `param_names`, or by name.
+            In the order of `param_names`, or by name. Fixed ones may be left out.
         n_quad : int or "auto"
             Nodes per dimension; ``"auto"`` takes a fine rule.
         """
         nodes, rules = _nodes(n_quad), ladder(self.arranged[0])
         rule = rules[min(len(rules) // 2 + 1, len(rules) - 2)] if nodes is None else Rule(nodes, nodes)
         with Threads() as threads:
-            beta = self.chart.coefficients(self.chart.locate(params, "params"))
+            beta = self.chart.coefficients(self._locate_exactly(params))
             return self.likelihood(threads).evaluate(beta, rule, VALUE).value
+
+    def _locate_exactly(self, params: Any) -> np.ndarray:
+        """Refuse parameters that are incomplete or break a constraint, where `Chart.locate` would mend them."""
+        chart, names = self.chart, np.array(self.parameters.all_names)
+        w, elsewhere = (chart.working_at(params, "params", np.full(len(chart), base)) for base in (0.0, 1e-3))
+        x, natural = chart.locate(params, "params"), self.parameters.natural
+        if len(lacking := names[natural(w).round(12) != natural(elsewhere).round(12)]):
+            raise ModelError(f"params has no value for {listing(lacking)}. Give every free parameter.")
+        if len(broken := names[~np.isclose(natural(w), natural(chart.working(x)), atol=1e-6)]):
+            raise ModelError(f"params breaks fixed= or equal= in {listing(broken)}. Give values that obey them.")
+        return x
 
     def fit(
         self,
@@ -230,11 +241,16 @@ def specify(
         latent_regression=None if regression is None else parse_terms(regression, "latent_regression"),
         fixed=_fixed_values(fixed),
         equal=_equal_lists(equal),
-        priors=dict(priors or {}),
+        priors=_prior_mapping(priors),
         context=context,
         **columns,
     )
     context |= _callers_variables(spec, known)
+    if getattr(family, "alpha", 1.0) not in (1.0, spec.fixed.get("alpha")):  # 1 is statsmodels' default.
+        warn(
+            f'alpha is estimated. To hold it at the family\'s value, add fixed={{"alpha": {family.alpha}}}.',
+            DataWarning,
+        )
     return spec
 
 
@@ -259,6 +275,12 @@ def _fixed_values(fixed: Any) -> dict[str, float]:
     return values
 
 
+def _prior_mapping(priors: Any) -> dict[str, Any]:
+    if priors is not None and not isinstance(priors, Mapping):
+        raise ModelError('priors= takes names and distributions, as in {"guess[*]": scipy.stats.norm(-1.5, 0.5)}.')
+    return {str(name): prior for name, prior in (priors or {}).items()}
+
+
 def _equal_lists(equal: Any) -> tuple[tuple[str, ...], ...]:
     """Read lists of names; a flat list is one such list."""
     lists = [] if equal is None else [equal] if isinstance(equal, str) else list(equal)
@@ -274,7 +296,8 @@ def _callers_variables(spec: Specification, columns: Any) -> dict[str, Any]:
     frame: Any = inspect.currentframe()
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("explirt."):
         frame = frame.f_back
-    scope, found = {**frame.f_globals, **frame.f_locals}, {}
+    scope = {**frame.f_globals, **frame.f_locals}
+    found: dict[str, Any] = {}
     for factor in (factor for text in spec.predictor_texts + spec.response_texts for factor in factors_of(text)):
         found |= {name: scope[name] for name in factor.functions if callable(scope.get(name))}
         constants = set(factor.names) - {factor.bare, factor.labelled, *columns, *TRANSFORMS}

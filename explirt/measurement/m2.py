@@ -1,13 +1,14 @@
 """Limited-information fit: M2 (Maydeu-Olivares and Joe, 2005) and, for ordinal items, C2 (Cai and Monroe, 2014).
 
-A model gives `moments.implied_moments`, `compare_moments` sets them against the responses, and `m2_test` does the
-algebra. Groups of persons can be pooled, in one call of `compare_moments`, or tested on their own moments, with a call
-each. In an incomplete design each moment is taken over the persons who saw its items, which needs responses to be
+A model gives one person's moments to `compare_moments`, or their sums over persons to `compare_sums`, and `m2_test` does
+the algebra. Groups of persons can be pooled, in one comparison, or tested on their own moments, with one each.
+In an incomplete design each moment is taken over the persons who saw its items, which needs responses to be
 missing completely at random.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from explirt.errors import LimitError, ModelError
 from explirt.measurement.moments import ImpliedMoments, MomentList
 
 MAX_ITEMS = 150
-_FEWEST_PERSONS = 10  # A pair that fewer persons saw is left out: its mean is far from normal.
+FEWEST_PERSONS = 10  # A pair that fewer persons saw is left out: its mean is far from normal.
 _RANK_CUTOFF = 1e-9
 _CHUNK = 4096
 
@@ -96,6 +97,18 @@ class MomentResiduals:
     n_persons: float
 
 
+class MomentSums(NamedTuple):
+    """What a model expects of weighted sums over persons, each moment summed over those who saw its items.
+
+    ``pair_sums`` is laid out as that function's result; its first layer, the total weight, is not read.
+    """
+
+    totals: np.ndarray
+    pair_sums: np.ndarray
+    jacobian: np.ndarray
+    covariance: np.ndarray
+
+
 def require_size(n_items: int) -> None:
     """Refuse a test whose moments' covariance matrix would not fit in memory. Call this before computing it."""
     if n_items > MAX_ITEMS:
@@ -104,49 +117,65 @@ def require_size(n_items: int) -> None:
 
 def compare_moments(n_categories: Sequence[int] | np.ndarray, groups: Iterable[Group]) -> MomentResiduals:
     """Pool groups, which may be made one at a time, and set their observed moments against the implied ones."""
-    moments = MomentList(n_categories)
-    first, second, items = moments.first, moments.second, np.arange(len(moments.n_categories))
-    residual, covariance, jacobian, observed, implied, n_persons = (np.zeros(()),) * 6
+    moments, responses, counts = MomentList(n_categories), [], []
+    items, sums = np.arange(len(moments.n_categories)), [np.zeros(())] * 4
     for group in groups:
-        counts = np.ones(len(group.responses)) if group.counts is None else group.counts
-        totals, pair_sums = _observed_sums(moments, group.responses, counts)
-        seen, mean = pair_sums[0], group.implied.mean
-        residual = residual + totals - seen[first, second] * mean
-        covariance = covariance + _joint_counts(moments, group.responses, counts) * group.implied.covariance
-        jacobian = jacobian + seen[first, second, None] * group.implied.jacobian
-        squares = group.implied.covariance[items, items] + mean[items] ** 2
-        per_person = np.broadcast_arrays(1.0, mean[items, None], squares[:, None], mean[moments.position])
-        observed, implied = observed + pair_sums, implied + seen * np.array(per_person)
-        n_persons = n_persons + counts.sum()
-    n = observed[0][first, second]
-    kept = np.flatnonzero(np.where(first == second, n > 0, n >= _FEWEST_PERSONS))
-    pairs = np.triu(observed[0] >= _FEWEST_PERSONS, 1)
-    if len(kept) < len(n):
-        residual, covariance, jacobian, n = residual[kept], covariance[np.ix_(kept, kept)], jacobian[kept], n[kept]
+        responses.append(group.responses)
+        counts.append(np.ones(len(group.responses)) if group.counts is None else group.counts)
+        seen, implied = ((group.responses >= 0).T * counts[-1]) @ (group.responses >= 0), group.implied
+        n, mean = seen[moments.first, moments.second], implied.mean
+        squares = implied.covariance[items, items] + mean[items] ** 2
+        per_person = np.array(np.broadcast_arrays(1.0, mean[items, None], squares[:, None], mean[moments.position]))
+        covariance = joint_counts(moments, group.responses, counts[-1]) * implied.covariance
+        parts = n * mean, seen * per_person, n[:, None] * implied.jacobian, covariance
+        sums = [total + part for total, part in zip(sums, parts, strict=True)]
+    return compare_sums(moments, MomentSums(*sums), np.vstack(responses), *[np.concatenate(counts)] * 2)
+
+
+def compare_sums(
+    moments: MomentList, expected: MomentSums, responses: np.ndarray, counts: np.ndarray, weights: np.ndarray
+) -> MomentResiduals:
+    """Set responses against what is expected of them, whose arrays are used up.
+
+    A row of ``responses`` stands for ``counts`` persons, who together have the given weight. Under sampling weights
+    the numbers of persons that are passed on are Kish's effective ones.
+    """
+    first, second, seen, squares = moments.first, moments.second, responses >= 0, weights**2 / counts
+    observed, totals = pair_sums(responses, seen, weights), np.zeros(len(moments))
+    totals[moments.position], totals[: len(moments.position)] = observed[3], np.diag(observed[1])
+    for at in np.flatnonzero(moments.category):
+        totals[at] = weights @ (responses[:, first[at]] == moments.category[at])
+    persons = effective = observed[0]
+    if not np.array_equal(weights, counts):
+        persons, effective = (seen.T * counts) @ seen, observed[0] ** 2 / np.maximum((seen.T * squares) @ seen, 1e-300)
+    kept = np.flatnonzero(persons[first, second] >= np.where(first == second, 0.5, FEWEST_PERSONS))
+    pairs, n, covariance = np.triu(persons >= FEWEST_PERSONS, 1), observed[0][first, second][kept], expected.covariance
+    covariance = covariance[np.ix_(kept, kept)] if len(kept) < len(moments) else covariance
     covariance /= n
     covariance /= n[:, None]
-    correlations = _correlations(observed)[pairs], _correlations(implied)[pairs]
-    return MomentResiduals(
-        residual / n, covariance, jacobian / n[:, None], *correlations, observed[0][pairs], float(n_persons)
-    )
+    expected.pair_sums[0] = observed[0]
+    by_pair = correlations(observed)[pairs], correlations(expected.pair_sums)[pairs], effective[pairs]
+    residual, jacobian = (totals - expected.totals)[kept] / n, expected.jacobian[kept] / n[:, None]
+    return MomentResiduals(residual, covariance, jacobian, *by_pair, float(weights.sum() ** 2 / squares.sum()))
 
 
-def _observed_sums(moments: MomentList, responses: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each moment's total and, over those who saw items j and k, the sums of 1, y_j, y_j^2 and y_j y_k."""
-    n_items, shares = responses.shape[1], np.flatnonzero(moments.category)
-    totals, sums = np.zeros(len(moments)), np.zeros((4, n_items, n_items))
-    for start in range(0, len(responses), _CHUNK):
-        block, weight = responses[start : start + _CHUNK], counts[start : start + _CHUNK]
-        seen, score = (block >= 0).astype(float), np.maximum(block, 0).astype(float)
-        weighted = score.T * weight
-        sums += [(seen.T * weight) @ seen, weighted @ seen, (weighted * score.T) @ seen, weighted @ score]
-        totals[shares] += weight @ (block[:, moments.first[shares]] == moments.category[shares])
-    totals[moments.position] = sums[3]
-    totals[:n_items] = np.diag(sums[1])
-    return totals, sums
+def pair_sums(values: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Sum 1, y_j, y_j^2 and y_j y_k over the persons who saw items j and k."""
+    sums = np.zeros((4, values.shape[1], values.shape[1]))
+    for start in range(0, len(values), _CHUNK):
+        own = slice(start, start + _CHUNK)
+        score = np.where(seen[own], values[own], 0).astype(float)
+        mask, weighted = (
+            np.ones((len(score), 1)) if seen[own].all() else seen[own].astype(float),
+            score.T * weights[own],
+        )
+        for total, left in zip(sums, (mask.T * weights[own], weighted, weighted * score.T), strict=False):
+            total += left @ mask
+        sums[3] += weighted @ score
+    return sums
 
 
-def _joint_counts(moments: MomentList, responses: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def joint_counts(moments: MomentList, responses: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Count the persons who saw the items of both of two moments."""
     seen = np.ascontiguousarray(responses >= 0)
     if seen.all():
@@ -160,8 +189,8 @@ def _joint_counts(moments: MomentList, responses: np.ndarray, counts: np.ndarray
     return joint
 
 
-def _correlations(sums: np.ndarray) -> np.ndarray:
-    """Turn the sums of `_observed_sums` into correlations, which are NaN where an item does not vary."""
+def correlations(sums: np.ndarray) -> np.ndarray:
+    """Turn the result of `pair_sums` into correlations, which are NaN where an item does not vary."""
     with np.errstate(divide="ignore", invalid="ignore"):
         _, mean, square, product = sums / sums[0]
         variance = np.where(square - mean**2 > 1e-10, square - mean**2, np.nan)

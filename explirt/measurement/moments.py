@@ -114,33 +114,43 @@ def implied_moments(
     free_weights : bool
         Whether the weights are estimated too, as latent class sizes are. Their columns come last.
     """
-    moments = MomentList([item.shape[-1] for item in support.probabilities])
-    if support.blocks is None:
-        blocks, parts = np.arange(len(support.probabilities)), [_item_part(item) for item in support.probabilities]
-    else:
-        blocks = np.unique(support.blocks, return_inverse=True)[1]
-        parts = [_block_part(support, np.flatnonzero(blocks == block)) for block in range(blocks.max() + 1)]
-    at_points, covariance = _mix(moments, support.weights, blocks, parts)
+    moments, blocks, at_points, covariance = _over_points(support)
     jacobian = _jacobian(moments, support, blocks, derivatives, n_params)
     if free_weights:
         jacobian = np.hstack([jacobian, (at_points[1:] - at_points[0]).T])
     return ImpliedMoments(support.weights @ at_points, covariance, jacobian)
 
 
+def moment_covariance(support: Support) -> np.ndarray:
+    """Compute only the covariance of one person's moments."""
+    return _over_points(support)[-1]
+
+
+def _over_points(support: Support) -> tuple[MomentList, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the list of moments, each item's block, the moments at each point, and their covariance."""
+    moments = MomentList([item.shape[-1] for item in support.probabilities])
+    if support.blocks is None:
+        blocks, parts = np.arange(len(support.probabilities)), [_item_part(item) for item in support.probabilities]
+    else:
+        blocks = np.unique(support.blocks, return_inverse=True)[1]
+        parts = [_block_part(support, np.flatnonzero(blocks == block)) for block in range(blocks.max() + 1)]
+    return moments, blocks, *_mix(moments, support.weights, blocks, parts)
+
+
 # The mean (G, m) and covariance (G, m, m), at each point, of the moments within a block of items.
 _Part = tuple[np.ndarray, np.ndarray]
 
 
-def _item_functions(n_categories: int) -> np.ndarray:
+def item_functions(n_categories: int) -> np.ndarray:
     """Tabulate, by category, the score and the indicators of the categories above 1."""
     return np.column_stack([np.arange(n_categories), np.eye(n_categories)[:, 2:]])
 
 
 def _item_part(probabilities: np.ndarray) -> _Part:
-    functions = _item_functions(probabilities.shape[-1])
+    functions = item_functions(probabilities.shape[-1])
     mean = probabilities @ functions
     centred = functions - mean[..., None, :]
-    return mean, np.einsum("...k,...ka,...kb->...ab", probabilities, centred, centred)
+    return mean, np.einsum("...ka,...kb->...ab", probabilities[..., None] * centred, centred)
 
 
 def _block_part(support: Support, items: np.ndarray) -> _Part:
@@ -148,11 +158,8 @@ def _block_part(support: Support, items: np.ndarray) -> _Part:
     assert support.inner_weights is not None
     moments = MomentList([support.probabilities[item].shape[-1] for item in items])
     parts = [_item_part(support.probabilities[item]) for item in items]
-    mixed = [
-        _mix(moments, support.inner_weights, np.arange(len(items)), [(mean[g], cov[g]) for mean, cov in parts])
-        for g in range(len(support.weights))
-    ]
-    return np.array([support.inner_weights @ mean for mean, _ in mixed]), np.array([cov for _, cov in mixed])
+    at_points, covariance = _mix(moments, support.inner_weights, np.arange(len(items)), parts)
+    return support.inner_weights @ at_points, covariance
 
 
 def _mix(
@@ -162,24 +169,26 @@ def _mix(
 
     For scores x and y of different blocks, with means a and b at the point, xy - ab is the sum of b(x - a),
     a(y - b) and (x - a)(y - b). These three are uncorrelated, so each adds its own term to the covariance.
+    Any axes of the parts before that of the points are kept.
     """
-    at_points = np.empty((len(weights), len(moments)))
+    lead = parts[0][0].shape[:-1]
+    at_points = np.empty((*lead, len(moments)))
     own = [moments.within(blocks == block) for block in range(len(parts))]
     for positions, (mean, _) in zip(own, parts, strict=True):
-        at_points[:, positions] = mean
+        at_points[..., positions] = mean
     across = np.flatnonzero(blocks[moments.first] != blocks[moments.second])
-    at_points[:, across] = at_points[:, moments.first[across]] * at_points[:, moments.second[across]]
-    centred = (at_points - weights @ at_points) * np.sqrt(weights)[:, None]
-    covariance = centred.T @ centred
+    at_points[..., across] = at_points[..., moments.first[across]] * at_points[..., moments.second[across]]
+    centred = (at_points - (weights @ at_points)[..., None, :]) * np.sqrt(weights)[:, None]
+    covariance = centred.mT @ centred
     for block, (_, within) in enumerate(parts):
         items, others = np.flatnonzero(blocks == block), np.flatnonzero(blocks != block)
         touched = np.concatenate([own[block], moments.position[np.ix_(items, others)].ravel()])
         source = np.concatenate([np.arange(len(own[block])), np.repeat(np.arange(len(items)), len(others))])
-        factor = np.hstack([np.ones((len(weights), len(own[block]))), np.tile(at_points[:, others], len(items))])
+        factor = np.concatenate([np.ones((*lead, len(own[block]))), np.tile(at_points[..., others], len(items))], -1)
         for moment in range(len(own[block])):
             rows = source == moment
-            term = (weights[:, None] * factor[:, rows]).T @ (factor * within[:, moment, source])
-            covariance[touched[rows][:, None], touched] += term
+            term = (weights[:, None] * factor[..., rows]).mT @ (factor * within[..., moment, source])
+            covariance[..., touched[rows][:, None], touched] += term
     _add_product_terms(covariance, moments, weights, blocks, parts)
     return at_points, covariance
 
@@ -192,11 +201,12 @@ def _add_product_terms(
     order = np.argsort(blocks[left], kind="stable")
     left, right = left[order], right[order]
     sizes = np.bincount(blocks)
-    scores = np.hstack([cov[:, :n, :n].reshape(len(weights), -1) for n, (_, cov) in zip(sizes, parts, strict=True)])
+    flat = [cov[..., :n, :n].reshape(*cov.shape[:-2], -1) for n, (_, cov) in zip(sizes, parts, strict=True)]
+    scores = np.concatenate(flat, axis=-1)
     one, other = np.nonzero(blocks[left][:, None] < blocks[left])
-    products = (scores.T * weights) @ scores
+    products = (scores.mT * weights) @ scores
     rows, columns = moments.position[left[one], left[other]], moments.position[right[one], right[other]]
-    covariance[rows, columns] += products[one, other]
+    covariance[..., rows, columns] += products[..., one, other]
 
 
 def _jacobian(
@@ -209,7 +219,7 @@ def _jacobian(
     jacobian = np.zeros((len(moments), n_params))
     for item, (derivative, size) in enumerate(zip(derivatives, moments.n_categories, strict=True)):
         values = derivative.values.reshape(len(derivative.columns), *weights.shape, size)
-        change = (values @ _item_functions(size)) * weights[..., None]
+        change = (values @ item_functions(size)) * weights[..., None]
         own = moments.within(np.arange(len(blocks)) == item)
         jacobian[np.ix_(own, derivative.columns)] += change.sum(axis=(1, 2)).T
         pairs = outer_scores @ change[..., 0].sum(axis=2).T

@@ -2,12 +2,22 @@
 
 from explirt.models.covariance import GLMMCovariance
 from explirt.models.dif import GroupComparison
+from explirt.models.fit_statistics import FitStatistics
 from explirt.models.intervals import GLMMIntervals
 from explirt.models.prediction import GLMMPrediction
 from explirt.models.reporting import GLMMReports
 from explirt.models.resampling import GLMMResampling
-from explirt.models.scoring import Scoring
+from explirt.models.saving import GLMMSaving
 
 
-class GLMMResults(GroupComparison, GLMMResampling, GLMMIntervals, GLMMPrediction, GLMMCovariance, Scoring, GLMMReports):
+class GLMMResults(
+    FitStatistics,
+    GroupComparison,
+    GLMMResampling,
+    GLMMIntervals,
+    GLMMPrediction,
+    GLMMCovariance,
+    GLMMReports,
+    GLMMSaving,
+):
     """A fitted generalized linear mixed model, as `GLMM.fit` returns it."""

@@ -4,20 +4,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
+from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from explirt.design.design import Design
 from explirt.design.table import label_text
 from explirt.errors import DataError, DataWarning, IdentificationWarning, ModelError, listing, warn
 from explirt.inference.sampling import Sampling
-from explirt.measurement.dif_effects import Sizes
+from explirt.measurement.dif_effects import effect_sizes
 from explirt.measurement.dif_likelihood import Point, Survey
 from explirt.measurement.dif_tests import Expansion, ItemTests, Tester
 from explirt.measurement.items import Items
 from explirt.numerics.progress import progress_bar
 
-ADJUSTMENTS = ("holm", "bonferroni", "sidak", "holm-sidak", "hommel", "simes-hochberg", "fdr_bh", "fdr_by")
+ADJUSTMENTS = ("holm", "bonferroni", "fdr_bh", "fdr_by")
 _SMALL_GROUP = 30
 _KINDS = {"": "joint", "uniform_": "uniform", "nonuniform_": "nonuniform"}
 
@@ -109,8 +109,11 @@ def screen(
             else:
                 found[item] = test(shared, *columns[item])
             bar.update()
-    sizes, labels = Sizes(tester.model, items, point.z, places), items.labels[request.items]
-    effects = pd.concat([sizes.of(item, tests).set_axis(groups) for item, tests in found.items()], keys=labels)
+    sizes, labels = effect_sizes(tester.model, items, point.z, places, found), items.labels[request.items]
+    item, group = np.indices((len(labels), len(groups))).reshape(2, -1)
+    levels = [labels.get_level_values(k)[item] for k in range(labels.nlevels)]
+    index = pd.MultiIndex.from_arrays([*levels, groups[group]])
+    effects = pd.DataFrame({name: values.ravel() for name, values in sizes.items()}, index)
     table = _tabulate(list(found.values()), effects, groups, request.adjust).set_axis(labels)
     _warn_of_gaps(table)
     return table.assign(anchor=~np.isin(request.items, freed)), effects
@@ -133,7 +136,7 @@ def _expand(tester: Tester, point: Point, columns: list[list[np.ndarray]]) -> Ex
 def _worst(tester: Tester, point: Point, columns: dict[int, Any], request: Request) -> int | None:
     """Find the anchor with the clearest DIF, if that is significant. One at a time, since DIF spills onto others."""
     null = _expand(tester, point, list(columns.values()))
-    tests = [tester.by_scores(null, *own, jointly=True).joint for own in columns.values()]
+    tests = [tester.by_scores(null, *own).joint for own in columns.values()]
     pvalues = np.array([test.pvalue for test in tests])
     if not (_adjusted(pvalues, request.adjust) < request.purify).any():
         return None
@@ -141,9 +144,13 @@ def _worst(tester: Tester, point: Point, columns: dict[int, Any], request: Reque
 
 
 def _adjusted(pvalues: np.ndarray, method: str) -> np.ndarray:
-    adjusted, known = pvalues.copy(), ~np.isnan(pvalues)
-    if known.any():
-        adjusted[known] = multipletests(pvalues[known], method=method)[1]
+    """Adjust over the items that have a test. statsmodels' Holm runs the garbage collector, which outlasts a screen."""
+    adjusted, order = pvalues.copy(), np.argsort(pvalues)[: np.isfinite(pvalues).sum()]
+    if method.startswith("fdr_") and len(order):
+        adjusted[order] = stats.false_discovery_control(pvalues[order], method=method.removeprefix("fdr_"))
+    else:
+        remaining = len(order) - np.arange(len(order)) * (method == "holm")
+        adjusted[order] = np.minimum(np.maximum.accumulate(pvalues[order] * remaining), 1.0)
     return adjusted
 
 

@@ -1,7 +1,6 @@
 """How large DIF is: each group's own curve for an item, and how far it lies from the reference group's."""
 
 import numpy as np
-import pandas as pd
 
 from explirt.measurement.dif_model import SHIFT, SLOPE, Widened
 from explirt.measurement.dif_tests import ItemTests, Test
@@ -11,57 +10,74 @@ _POINTS = np.linspace(-5, 5, 101)  # Even steps, because an absolute difference 
 _WEIGHTS = np.exp(-(_POINTS**2) / 2) / np.exp(-(_POINTS**2) / 2).sum()
 
 
-class Sizes:
-    """Describes each item along its own direction in the latent space.
+def effect_sizes(
+    model: Widened, items: Items, null: np.ndarray, places: np.ndarray, found: dict[int, ItemTests]
+) -> dict[str, np.ndarray]:
+    """Describe the tested items, each along its own direction in the latent space.
 
     Parameters
     ----------
-    z : ndarray
-        The null fit, which gives the groups' distributions.
+    null : ndarray
+        The z of the null fit, which gives the groups' distributions.
     places : ndarray, persons by K
         What a person's place on the latent scale includes besides theta.
+
+    Returns
+    -------
+    dict of ndarray, items by groups
     """
+    chosen, n_shared = np.array(list(found)), model.n_coefs + model.n_slots
+    # With one factor the axis is theta itself, even for an item with a negative slope.
+    axes = model.directions[chosen] * np.where(model.directions[chosen].sum(axis=1, keepdims=True) < 0, -1, 1)
+    offset, mean, sd = _abilities(model, null, places, axes)
+    x, sets = mean[..., None] + sd[..., None] * _POINTS, np.repeat(items.sets[chosen], len(model.groups))
 
-    def __init__(self, model: Widened, items: Items, z: np.ndarray, places: np.ndarray) -> None:
-        self.model, self.items, directions = model, items, model.directions
-        # With one factor the axis is theta itself, even for an item with a negative slope.
-        self.axes = directions * np.where(directions.sum(axis=1, keepdims=True) < 0, -1, 1)
-        self.offset, self.mean, self.sd = np.zeros((3, *model.answers.shape))
-        for g, (group, coefficients) in enumerate(zip(model.groups, model.coefficients(z), strict=True)):
-            (means, covariance), weight = model.distribution(g, coefficients), group.problem.weight
-            means = means + places[group.units]
-            covariance += np.cov(means.T, aweights=weight, bias=True)
-            self.offset[:, g] = self.axes @ np.average(places[group.units], axis=0, weights=weight)
-            self.mean[:, g] = self.axes @ np.average(means, axis=0, weights=weight)
-            self.sd[:, g] = np.sqrt(np.sum(self.axes @ covariance * self.axes, axis=1))
+    def curves(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        lambdas = _lambdas(model, chosen, coefficients)
+        slope = np.einsum("igk,ik->ig", lambdas[..., 1:], axes)
+        intercept = lambdas[..., 0] - slope * offset
+        eta = intercept[..., None] + slope[..., None] * x
+        return intercept, slope, items.curves.moments(sets, eta.reshape(len(sets), -1))[0].reshape(x.shape)
 
-    def of(self, item: int, tests: ItemTests) -> pd.DataFrame:
-        """Give one item's effects, with a row for each group."""
-        model, answered = self.model, self.model.answers[item] > 0
-        z = tests.nonuniform.z if tests.nonuniform.df else tests.uniform.z
-        own, shared = model.coefficients(z), model.coefficients(z)
-        shared[:, model.n_coefs + model.n_slots :] = own[0, model.n_coefs + model.n_slots :]
-        (intercept, slope), (shared_intercept, shared_slope) = self._lines(item, own), self._lines(item, shared)
-        x, sets = self.mean[item, :, None] + self.sd[item, :, None] * _POINTS, self.items.sets[[item] * len(own)]
-        gap = self.items.curves.moments(sets, intercept[:, None] + slope[:, None] * x)[0]
-        gap = gap - self.items.curves.moments(sets, shared_intercept[:, None] + shared_slope[:, None] * x)[0]
-        at = model.of_item[item]
-        uniform, nonuniform = _estimates(tests.uniform, at[SHIFT]), _estimates(tests.nonuniform, at[SLOPE])
-        compared = np.where(np.isnan(uniform[0]) & np.isnan(nonuniform[0]), np.nan, 1.0)
-        columns = {"uniform": uniform[0], "uniform_se": uniform[1], "nonuniform": nonuniform[0]}
-        columns |= {"nonuniform_se": nonuniform[1], "signed": compared * (gap @ _WEIGHTS)}
-        columns |= {"unsigned": compared * (np.abs(gap) @ _WEIGHTS)}
-        # If the reference group never saw the item, some other group stood in for it.
-        columns = {name: np.where(answered & answered[0], values, np.nan) for name, values in columns.items()}
-        columns |= {"intercept": np.where(answered, intercept, np.nan), "slope": np.where(answered, slope, np.nan)}
-        return pd.DataFrame(columns | {"mean": self.mean[item], "sd": self.sd[item]})
+    coefficients = np.array(
+        [model.coefficients((t.nonuniform if t.nonuniform.df else t.uniform).z) for t in found.values()]
+    )
+    intercept, slope, own = curves(coefficients)
+    coefficients[..., n_shared:] = coefficients[:, :1, n_shared:]
+    gap, answered = own - curves(coefficients)[2], model.answers[chosen] > 0
+    uniform = np.stack([_estimates(t.uniform, model.of_item[item, SHIFT]) for item, t in found.items()], axis=1)
+    nonuniform = np.stack([_estimates(t.nonuniform, model.of_item[item, SLOPE]) for item, t in found.items()], axis=1)
+    gap[np.isnan(uniform[0]) & np.isnan(nonuniform[0])] = np.nan
+    differences = {"uniform": uniform[0], "uniform_se": uniform[1], "nonuniform": nonuniform[0]}
+    differences |= {"nonuniform_se": nonuniform[1], "signed": gap @ _WEIGHTS, "unsigned": np.abs(gap) @ _WEIGHTS}
+    # If the reference group never saw an item, some other group stood in for it.
+    sizes = {name: np.where(answered & answered[:, :1], values, np.nan) for name, values in differences.items()}
+    sizes |= {"intercept": np.where(answered, intercept, np.nan), "slope": np.where(answered, slope, np.nan)}
+    return sizes | {"mean": mean, "sd": sd}
 
-    def _lines(self, item: int, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give each group's predictor as an intercept and a slope on the item's axis."""
-        pairs = zip(self.model.groups, coefficients, strict=True)
-        lambdas = np.array([(group.averages @ np.append(beta, 1.0))[item :: len(self.axes)] for group, beta in pairs])
-        slope = lambdas[:, 1:] @ self.axes[item]
-        return lambdas[:, 0] - slope * self.offset[item], slope
+
+def _abilities(model: Widened, z: np.ndarray, places: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """Give, as items by groups along each item's axis, the mean of ``places``, and the mean and SD of ability."""
+    found = np.zeros((3, len(axes), len(model.groups)))
+    for g, (group, coefficients) in enumerate(zip(model.groups, model.coefficients(z), strict=True)):
+        (means, covariance), weight = model.distribution(g, coefficients), group.problem.weight
+        means = means + places[group.units]
+        covariance += np.cov(means.T, aweights=weight, bias=True)
+        found[:2, :, g] = [axes @ np.average(values, axis=0, weights=weight) for values in (places[group.units], means)]
+        found[2, :, g] = np.sqrt(np.sum(axes @ covariance * axes, axis=1))
+    return found
+
+
+def _lambdas(model: Widened, chosen: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """Give each item's mean intercept and slopes in each group, where each item has coefficients of its own."""
+    rows = chosen + len(model.answers) * np.arange(1 + model.directions.shape[1])[:, None]
+    padded, lambdas = np.pad(coefficients, [(0, 0), (0, 0), (0, 1)], constant_values=1), []
+    for g, group in enumerate(model.groups):
+        entries = group.averages[rows.ravel()].tocoo()
+        lambdas.append(
+            np.bincount(entries.row, entries.data * padded[entries.row % len(chosen), g, entries.col], rows.size)
+        )
+    return np.reshape(lambdas, (-1, *rows.shape)).transpose(2, 0, 1)
 
 
 def _estimates(test: Test, at: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from explirt.engine.kernels.records import GRADIENT, INFORMATION
-from explirt.engine.likelihood import Likelihood
+from explirt.engine.likelihood import ACCURATE, Likelihood
 from explirt.engine.patterns import arrange
 from explirt.engine.problem import Problem
 from explirt.engine.rules import Rule
@@ -20,6 +20,7 @@ from explirt.numerics.newton import Evaluation, maximize
 from explirt.numerics.threads import Threads
 
 _GAIN_LEFT = 1e-4
+_CARE = ACCURATE._replace(slack=np.inf)  # With the nodes held still, redundant scores are exactly dependent.
 
 
 class Point(NamedTuple):
@@ -50,7 +51,7 @@ class Slice:
             columns = np.r_[:n, n + used, problem.n_coefs]
             problem = replace(problem, terms=problem.terms[:, columns], slot_terms=problem.slot_terms[:, columns])
             likelihood = Likelihood(arrange(problem), threads)
-            likelihood.tolerance, likelihood.slack = 1e-3, np.inf  # The rule is accurate, so the nodes stay still.
+            likelihood.care = _CARE
             self.likelihoods.append(likelihood)
             self.columns.append(columns[:-1])
             self.places.append((np.r_[:n, n + local], np.r_[:n, n + acting]))
@@ -92,7 +93,14 @@ class Slice:
 
         first = None if information is None else replace(self.evaluate(z, False), information=information)
         found = maximize(
-            objective, z[self.at], tolerance=_GAIN_LEFT, maxiter=200, reuse=8, at_start=first, max_step=1.0, noise=1e-3
+            objective,
+            z[self.at],
+            tolerance=_GAIN_LEFT,
+            maxiter=200,
+            reuse=8,
+            at_start=first,
+            max_step=1.0,
+            noise=_CARE.noise,
         )
         z[self.at] = found.x
         return Point(z, self.at, found.evaluation.value + found.gain * found.converged, found.converged)

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse, stats
+from scipy import linalg, sparse, special
 
 from explirt.engine.rules import Rule
 from explirt.inference.identification import invert_information
@@ -14,7 +14,7 @@ from explirt.numerics.threads import Threads
 
 _ALIASED = 1e-8  # The share of a score's sum of squares that the earlier ones leave.
 _FAR = 2.0  # A step this long is outside the range in which the likelihood is near a quadratic.
-_BENT = 1.0  # Uniform DIF whose z value times size is larger would bias the linear allowance for it.
+_BENT = 1.5  # Uniform DIF whose z value times size is larger would bias the linear allowance for it.
 
 
 class Test(NamedTuple):
@@ -81,7 +81,7 @@ class Expansion:
                 *_rao_scott(score @ np.linalg.solve(information, score), information, variance, df), z, tested, se
             )
         statistic = float(score @ np.linalg.solve(variance, score))
-        pvalue = stats.f.sf(statistic * (df - q + 1) / (df * q), q, df - q + 1) if df else stats.chi2.sf(statistic, q)
+        pvalue = _tail(statistic * (df - q + 1) / df, q, df - q + 1) if df else _tail(statistic, q)
         return Test(statistic, q, pvalue, z, tested, se)
 
 
@@ -97,12 +97,13 @@ def _rao_scott(
     effects = np.linalg.solve(information, variance)
     total, q = np.trace(effects), len(effects)
     effective = total**2 / np.trace(effects @ effects)
-    ratio = statistic / total
-    return (
-        ratio * q,
-        q,
-        stats.f.sf(ratio, effective, effective * df) if df else stats.chi2.sf(ratio * effective, effective),
-    )
+    return statistic * q / total, q, _tail(statistic * effective / total, effective, df and df * effective)
+
+
+def _tail(statistic: float, df: float, denominator: float | None = None) -> float:
+    """Give the p-value under the chi-square, or under ``df`` times an F."""
+    statistic = max(statistic, 0.0)
+    return float(special.fdtrc(df, denominator, statistic / df) if denominator else special.chdtrc(df, statistic))
 
 
 def _independent(products: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -157,26 +158,27 @@ class Tester:
         own = self.model.of_item[item]
         return np.r_[own[SLOPE, 0], own[SHIFT, 1:], own[SLOPE, 1:]]
 
-    def by_scores(
-        self, null: Expansion, common: np.ndarray, shifts: np.ndarray, slopes: np.ndarray, jointly: bool = False
-    ) -> ItemTests:
-        """Test one item from the null fit, or by refitting where the quadratic cannot be trusted.
-
-        ``jointly`` spares the work that only the non-uniform test and the estimates need.
-        """
+    def by_scores(self, null: Expansion, common: np.ndarray, shifts: np.ndarray, slopes: np.ndarray) -> ItemTests:
+        """Test one item from the null fit, or by refitting where the quadratic cannot be trusted."""
         try:
-            joint, uniform = null.score_test(np.r_[shifts, slopes], common), null.score_test(shifts, shifts[:0])
-            if (
-                max(np.abs(test.z[test.tested]).max(initial=0) * (test.pvalue < 0.1) for test in (joint, uniform))
-                > _FAR
-            ):
+            near, uniform = null, null.score_test(shifts, shifts[:0])
+            size = np.abs(uniform.z[shifts]).max(initial=0)
+            if size > _FAR and uniform.pvalue < 0.1:
                 return self.by_refits(null, common, shifts, slopes)
-            bend = np.sqrt(uniform.statistic / max(len(shifts), 1)) * np.abs(uniform.z[shifts]).max(initial=0)
-            if bend > _BENT and not jointly:
-                null = Expansion(self, Point(uniform.z, null.point.free), np.r_[common, shifts, slopes])
-                better = null.score_test(shifts, shifts[:0])
+            if np.sqrt(uniform.statistic / max(len(shifts), 1)) * size > _BENT and size <= _FAR:
+                near = Expansion(self, Point(uniform.z, null.point.free), np.r_[common, shifts, slopes])
+                better = near.score_test(shifts, shifts[:0])
                 uniform = uniform._replace(z=better.z, se=better.se)
-            return ItemTests(joint, uniform, null.score_test(slopes, np.r_[common, shifts]), "score")
+            nonuniform = near.score_test(slopes, np.r_[common, shifts])
+            if np.abs(nonuniform.z[slopes]).max(initial=0) > _FAR and nonuniform.pvalue < 0.1:
+                return self.by_refits(null, common, shifts, slopes)
+            if near is null or self.survey is not None:
+                return ItemTests(null.score_test(np.r_[shifts, slopes], common), uniform, nonuniform, "score")
+            # The joint statistic is the sum of two independent ones, of which the second has just been improved.
+            first = null.score_test(shifts, common) if len(common) else uniform
+            statistic, df = np.nansum([first.statistic, nonuniform.statistic]), first.df + nonuniform.df
+            joint = nonuniform._replace(statistic=statistic, df=df, pvalue=_tail(statistic, df))
+            return ItemTests(joint, uniform, nonuniform, "score")
         except np.linalg.LinAlgError:
             return self.by_refits(null, common, shifts, slopes)
 
@@ -202,7 +204,7 @@ class Tester:
             there = Expansion(self, Point(full.z, base.free), full.free)
             information, variance = there.efficient(tested, given)[1:3]
             statistic, q = max(2 * (full.value - restricted.value), 0.0), len(tested)
-            result = statistic, q, stats.chi2.sf(statistic, q)
+            result = statistic, q, _tail(statistic, q)
             if self.survey is not None:
                 result = _rao_scott(statistic, information, variance, self.survey.sampling.df)
             return Test(*result, full.z, tested, _standard_errors(information, variance))

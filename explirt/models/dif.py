@@ -53,10 +53,9 @@ class GroupComparison(Scoring):
         alpha : float, optional
             The level at which ``purify`` judges the adjusted p-values; 0.05 by default.
         reference : optional
-            The group that the others are measured against; the first by default. The tests do not depend on it.
-        adjust : str
-            How p-values are adjusted over the items: ``"holm"``, ``"fdr_bh"``, or another one-stage method of
-            statsmodels' ``multipletests``.
+            The group that the others are measured against; the first by default.
+        adjust : {"holm", "bonferroni", "fdr_bh", "fdr_by"}
+            How p-values are adjusted over the items, as in statsmodels' ``multipletests``.
         n_jobs : int, optional
         progress : bool, optional
 

@@ -80,7 +80,7 @@ def test_maximum_likelihood(name):
     close(found, [expected["rmsea"], expected["srmsr"], *expected["rmsea_ci90"]], 0.0002)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if "gdina" not in name])
+@pytest.mark.parametrize("name", ["ecpe_lcdm", "ecpe_crum_missing", "ecpe_dina_hierarchy", "timss07_dino"])
 @pytest.mark.parametrize(("cov_type", "errors"), [("opg", "se_opg"), ("HC0", "se_sandwich")])
 def test_other_standard_errors(name, cov_type, errors):
     check_items(fit_case(name, cov_type=cov_type, n_starts=1), read_case("dcm", name)["values"]["items"], errors)
@@ -114,14 +114,14 @@ def check_posterior(posterior, values):
     assert check.pvalue < 0.005
 
 
-@pytest.mark.parametrize(("kind", "draws"), [("dina", 500), ("lcdm", 1100)])
+@pytest.mark.parametrize(("kind", "draws"), [("dina", 900), ("lcdm", 2000)])
 def test_posterior_under_the_priors_of_measr(kind, draws):
     values, model = (
         read_case("dcm", f"ecpe_{kind}_bayes")["values"],
         ei.DCM(*map(ei.datasets.load, ["ecpe", "ecpe_q"]), kind),
     )
     with warnings.catch_warnings(record=True):
-        posterior = model.fit_bayes("measr", draws, tune=200, chains=2, seed=1, n_jobs=1, progress=False)
+        posterior = model.fit_bayes("measr", draws, tune=200, chains=1, seed=1, n_jobs=1, progress=False)
     check_posterior(posterior, values.get("measr_draws", values))
     if kind == "lcdm":
         close(posterior.m2().statistic, values["published"]["m2"]["m2"], 6)

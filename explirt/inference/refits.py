@@ -1,6 +1,6 @@
 """Going back to the likelihood at a maximum: each person's score, and refits that start there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,12 +13,14 @@ from explirt.engine.fit import Estimate, Search
 from explirt.engine.kernels.records import GRADIENT
 from explirt.engine.likelihood import ACCURATE, EXACT, Likelihood
 from explirt.engine.patterns import Patterns
+from explirt.engine.rules import Rule
 from explirt.numerics.jobs import run_jobs
 from explirt.numerics.newton import Evaluation, newton_step
 from explirt.numerics.threads import Threads
 
 # A replicate stops once this share of its gain is left, and then takes one more Newton step unchecked.
 _GAIN_LEFT = 1e-4
+_EMBEDDING_STEPS = 6
 
 
 def refined_itself(estimate: Estimate) -> bool:
@@ -43,6 +45,45 @@ def pattern_scores(likelihood: Likelihood, chart: Chart, estimate: Estimate) -> 
 def membership(groups: np.ndarray, members: np.ndarray, weights: Any, shape: tuple[int, int]) -> sparse.csc_array:
     """Make the matrix that adds up weighted members by group."""
     return sparse.csc_array((np.broadcast_to(weights, len(groups)), (groups, members)), shape)
+
+
+def unit_scores(likelihood: Likelihood, chart: Chart, x: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    """Give each unit's unweighted log-likelihood and its gradient in x. There must be no crossed effects."""
+    to_x, of_unit = chart.jacobian(x), likelihood.patterns.of_unit
+    outputs = likelihood.passes(chart.coefficients(x), rule, GRADIENT, by_pattern=True)
+    values, gradients = zip(*((out.loglik, out.gradient @ to_x) for out in outputs), strict=True)
+    return np.concatenate(values)[of_unit], np.vstack(gradients)[of_unit]
+
+
+def restricted_directions(
+    full: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], x: np.ndarray, values: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
+    """Find the directions in a full model's x along which a restricted one lies, however the two are parameterised.
+
+    Gauss-Newton steps lead to the point where the full model gives each person the restricted fit's log-likelihood.
+    There the restricted scores are linear in the full ones, and the coefficients are the directions.
+
+    Parameters
+    ----------
+    full : callable
+        Gives the full model's `unit_scores` at an x.
+    x : ndarray
+        The full model's estimates.
+    values, scores : ndarray
+        The restricted fit's `unit_scores`.
+    """
+    lengths = np.linalg.norm(scores, axis=0)
+    scores, last = scores[:, lengths > 1e-5 * lengths.max(initial=0)], np.inf  # The others are on a boundary.
+    for _ in range(_EMBEDDING_STEPS):
+        own, slopes = full(x)
+        if not (distance := np.sum((values - own) ** 2)) < last:
+            break
+        inverse = np.linalg.pinv(slopes.T @ slopes, 1e-12, hermitian=True)
+        step, directions = inverse @ (slopes.T @ (values - own)), inverse @ (slopes.T @ scores)
+        if distance < 1e-3:
+            break
+        x, last = x + step / max(1.0, np.abs(step).max()), distance
+    return np.asarray(directions)
 
 
 @dataclass(frozen=True)

@@ -46,32 +46,26 @@ def replicate_factor(method: str, count: int, rho: float = 0.0) -> float:
 
 
 def mean_design_effect(
-    information: np.ndarray, covariance: np.ndarray, full: np.ndarray, restricted: np.ndarray
+    information: np.ndarray, covariance: np.ndarray, products: np.ndarray, kept: np.ndarray
 ) -> float:
     """Give the first-order correction of a likelihood-ratio statistic (Rao and Scott, 1984).
 
     This is the mean eigenvalue of the design-based covariance over the model-based one, in the directions that the
-    restricted model rules out. Under the null its scores are linear in the full model's, so a regression finds the
-    directions that it keeps, however the two are parameterised. The result cannot be negative, as a difference of
-    two traces can.
+    restricted model rules out. It cannot be negative, as a difference of two fits' traces can.
 
     Parameters
     ----------
-    information, covariance : ndarray, shape (p, p)
-        Of the full fit; the covariance is design-based.
-    full, restricted : ndarray, shapes (n, p) and (n, q)
-        Each person's scores in the two fits, times the root of the person's weight.
+    information, covariance, products : ndarray, shape (p, p)
+        Of the full fit: its information, its design-based covariance, and the summed outer products of its scores.
+    kept : ndarray, shape (p, q)
+        The directions in which the restricted model can move.
     """
     scale = np.sqrt(np.abs(np.diag(information))) + 1e-100
     values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
-    determined = values > 1e-8
-    to_unit = vectors[:, determined] / np.sqrt(values[determined]) / scale[:, None]  # The information becomes I.
-    products = to_unit.T @ (full.T @ full) @ to_unit
+    to_unit = vectors[:, values > 1e-8] / np.sqrt(values[values > 1e-8]) / scale[:, None]  # The information becomes I.
+    free = np.linalg.svd(to_unit.T @ information @ kept)[0][:, kept.shape[1] :]
+    tested = to_unit @ free
     # No person's score moves along a parameter on its boundary, and such a direction adds nothing to the statistic.
-    sizes, moving = np.linalg.eigh(products)
-    sizes, to_unit = sizes[sizes > 1e-4], to_unit @ moving[:, sizes > 1e-4]
-    lengths = np.linalg.norm(restricted, axis=0)
-    used = lengths > 1e-5 * lengths.max(initial=0)
-    kept = to_unit.T @ (full.T @ restricted[:, used]) / lengths[used] / sizes[:, None]
-    tested = information @ to_unit @ np.linalg.svd(kept)[0][:, used.sum() :]
-    return float(np.trace(tested.T @ covariance @ tested) / tested.shape[1]) if tested.size else 1.0
+    sizes, moving = np.linalg.eigh(tested.T @ products @ tested)
+    contrasts = information @ tested @ moving[:, sizes > 1e-4]
+    return float(np.trace(contrasts.T @ covariance @ contrasts) / contrasts.shape[1]) if contrasts.size else 1.0

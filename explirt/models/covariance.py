@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from explirt.errors import IdentificationWarning, ModelError, listing, warn
 from explirt.inference.covariance import Covariance, design_based
-from explirt.inference.refits import pattern_scores
+from explirt.inference.refits import restricted_directions, unit_scores
 from explirt.inference.sampling import Sampling, read_sampling
 from explirt.inference.sandwich import mean_design_effect
 from explirt.models.estimates import GLMMEstimates
@@ -26,7 +27,7 @@ class GLMMCovariance(GLMMEstimates):
     def _use_sampling(self, sampling: Sampling, threads: Threads, progress: bool | None) -> None:
         """Replace the inverse information by the covariance that was asked for."""
         names, description = np.array(self.model.param_names, object), sampling.description
-        if sampling.cov_type != "nonrobust" and len(self.model.chart):
+        if sampling.cov_type != "nonrobust" and len(self.model.chart) and np.isfinite(self.llf):
             found = self._estimate_covariance(sampling, threads, progress)
             # On a boundary every score is 0, and so the sandwich would be.
             lacking = found.unsupported | (np.isin(names, self.boundary) & (sampling.replicates is None))
@@ -55,18 +56,17 @@ class GLMMCovariance(GLMMEstimates):
             Not weighted, and without priors. The rows are in the order of `ranef`. The columns are the free
             coordinates, whose covariance is ``cov_x`` and which ``jacobian`` maps to ``params``.
         """
+        return self._by_person(self.estimate.x)[1]
+
+    def _by_person(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         model = self.model
         if model.arranged[1] is not None:
             raise ModelError(
                 f"Persons have no scores of their own under random effects for {listing(model.recipe.groupings)}, "
                 "which make them dependent. Keep the effects of one factor, and make the others fixed."
             )
-        to_x = model.chart.jacobian(self.estimate.x)
         with Threads() as threads:
-            blocks = [
-                block @ to_x for _, block in pattern_scores(model.likelihood(threads), model.chart, self.estimate)
-            ]
-        return np.asarray(np.vstack(blocks)[model.arranged[0].of_unit])
+            return unit_scores(model.likelihood(threads), model.chart, x, self.estimate.working_rule)
 
     def _lr_scaling(self, restricted: Any) -> float:
         """Give what the LR statistic is divided by under sampling weights or clusters, and otherwise 1.
@@ -85,15 +85,23 @@ class GLMMCovariance(GLMMEstimates):
                 "A likelihood-ratio test cannot be corrected for clusters where several factors have random effects. "
                 "Use wald_test, or fit both models without cov_type."
             )
-        design, others = self.model.design, restricted.model.design.unit_labels
-        persons, scores = design.unit_labels, restricted.person_scores()
-        if not persons.equals(others):
-            same = others.is_unique and persons.names == others.names and len(persons) == len(others)
-            if not same or ((at := others.get_indexer(persons)) < 0).any():
-                raise ModelError("Correcting the test for the design needs the same persons. Give both fits person=.")
-            scores = scores[at]
-        covariance, root = self.cov_x, 1.0 if design.weights is None else np.sqrt(design.weights)[:, None]
+        design, x = self.model.design, self.estimate.x
+        at = _match_persons(design.unit_labels, restricted.model.design.unit_labels)
+        values, scores = restricted._by_person(restricted.estimate.x)
         with Threads() as threads:
+            kept = restricted_directions(self._by_person, x, values[at], scores[at])
+            covariance, own = self.cov_x, self.person_scores()
             if self.cov_type == "nonrobust":
                 covariance = self._estimate_covariance(read_sampling(design, "HC0", None), threads, False).x
-            return mean_design_effect(self.estimate.information, covariance, root * self.person_scores(), root * scores)
+            products = own.T @ (own if design.weights is None else design.weights[:, None] * own)
+            return mean_design_effect(self.estimate.information, covariance, products, kept)
+
+
+def _match_persons(persons: pd.Index, others: pd.Index) -> np.ndarray:
+    """Find each person of one fit among those of another."""
+    if persons.equals(others):
+        return np.arange(len(persons))
+    alike = others.is_unique and persons.names == others.names and len(persons) == len(others)
+    if not alike or ((at := others.get_indexer(persons)) < 0).any():
+        raise ModelError("Correcting the test for the design needs the same persons. Give both fits person=.")
+    return np.asarray(at)

@@ -1,7 +1,7 @@
 """Limited-information fit: M2 (Maydeu-Olivares and Joe, 2005) and, for ordinal items, C2 (Cai and Monroe, 2014).
 
-A model gives one person's moments to `compare_moments`, or their sums over persons to `compare_sums`, and `m2_test` does
-the algebra. Groups of persons can be pooled, in one comparison, or tested on their own moments, with one each.
+A model gives one person's moments to `compare_moments`, or their sums over persons to `compare_sums`, and `m2_test`
+does the algebra. Groups of persons can be pooled, in one comparison, or tested on their own moments, with one each.
 In an incomplete design each moment is taken over the persons who saw its items, which needs responses to be
 missing completely at random.
 """

@@ -65,7 +65,7 @@ def total_information(items: Items, population: Population, theta: Any, factor: 
 
 
 def expected_error(fitted: FittedDesign) -> np.ndarray:
-    """Average (I(theta) + Sigma^-1)^-1 over the persons, each with their own items, and over theta. Give its diagonal."""
+    """Average the diagonal of (I(theta) + Sigma^-1)^-1 over theta and the persons, each with their own items."""
     design, observed, curves, (roots, which) = (
         fitted.design,
         observed_of(fitted.design),

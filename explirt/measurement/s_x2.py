@@ -4,6 +4,7 @@ Each booklet has its own sum score and table. The tables are independent, so the
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,59 +51,60 @@ def _given_sum(support: Support, shape: tuple[int, ...]) -> np.ndarray:
 
 
 @kernel
-def _merge(table: np.ndarray, n: int, into: int, gone: int) -> int:
-    """Add one of the first n lines to another, close the gap, and give the new count."""
-    for column in range(table.shape[1]):
-        table[into, column] += table[gone, column]
-        for line in range(gone, n - 1):
-            table[line, column] = table[line + 1, column]
+def _merge_cell(expected: np.ndarray, observed: np.ndarray, n: int, at: int) -> int:
+    """Add one of the first n cells to its smaller neighbour, close the gap, and give the new count."""
+    into = at + 1 if at == 0 or (at < n - 1 and expected[at + 1] < expected[at - 1]) else at - 1
+    expected[into], observed[into] = expected[into] + expected[at], observed[into] + observed[at]
+    for k in range(at, n - 1):
+        expected[k], observed[k] = expected[k + 1], observed[k + 1]
     return n - 1
 
 
 @kernel
-def _smaller_neighbour(table: np.ndarray, n: int, at: int) -> int:
-    return at + 1 if at == 0 or (at < n - 1 and table[at + 1, 0] < table[at - 1, 0]) else at - 1
+def _pearson(totals: Any, expected: Any, observed: Any, cells: Any, least: float) -> tuple[float, int]:
+    """Merge sparse categories within score groups, then score groups. Give X2 and the number of free cells.
 
-
-@kernel
-def _pearson(groups: np.ndarray, cells: np.ndarray, least: float) -> tuple[float, int]:
-    """Merge sparse score groups, then sparse categories within each. Give X2 and the number of free cells.
-
-    A line of ``groups`` holds the total weight and squared weight, the expected counts, and the observed ones. The
-    first two turn weighted counts into Kish's effective ones. ``cells`` is room for categories by 2.
+    ``totals`` holds each group's weight and squared weight, which turn weighted counts into Kish's effective ones.
+    ``cells`` counts each group's categories, and becomes 0 for a group that has joined another.
     """
-    n, size, s = len(groups), len(cells), 0
-    while s < n and n > 1:
-        largest = 0.0
-        for k in range(size):
-            largest = max(largest, groups[s, 2 + k])
-        if min(largest, groups[s, 0] - largest) * groups[s, 0] < least * groups[s, 1]:
-            n, s = _merge(groups, n, _smaller_neighbour(groups, n, s), s), max(s - 1, 0)
-        else:
-            s += 1
+    n_groups = len(cells)
+    for s in range(n_groups):
+        while cells[s] > 2:
+            smallest = 0
+            for k in range(cells[s]):
+                smallest = k if expected[s, k] < expected[s, smallest] else smallest
+            if expected[s, smallest] * totals[s, 0] >= least * totals[s, 1]:
+                break
+            cells[s] = _merge_cell(expected[s], observed[s], cells[s], smallest)
+    previous = -1
+    for s in range(n_groups):
+        if cells[s] > 2 or min(expected[s, 0], expected[s, 1]) * totals[s, 0] >= least * totals[s, 1]:
+            previous = s
+            continue
+        into = s + 1 if s + 1 < n_groups and (previous < 0 or totals[s + 1, 0] < totals[previous, 0]) else previous
+        for k in range(2 * (into >= 0)):  # The lower cell joins the neighbour's lowest, and the upper its highest.
+            totals[into, k] += totals[s, k]
+            expected[into, k * (cells[into] - 1)] += expected[s, k]
+            observed[into, k * (cells[into] - 1)] += observed[s, k]
+        cells[s] = 0
     statistic, free = 0.0, 0
-    for s in range(n):
-        for k in range(size):
-            cells[k, 0] = groups[s, 2 + k] * groups[s, 0] / groups[s, 1]
-            cells[k, 1] = groups[s, 2 + size + k] * groups[s, 0] / groups[s, 1]
-        left, k = size, 0
-        while k < left and left > 1:
-            if cells[k, 0] < least:
-                left, k = _merge(cells, left, _smaller_neighbour(cells, left, k), k), 0
-            else:
-                k += 1
-        for k in range(left if left > 1 else 0):
-            statistic += (cells[k, 1] - cells[k, 0]) ** 2 / cells[k, 0]
-        free += left - 1
+    for s in range(n_groups):
+        for k in range(cells[s]):
+            statistic += (observed[s, k] - expected[s, k]) ** 2 / expected[s, k] * totals[s, 0] / totals[s, 1]
+        free += max(cells[s] - 1, 0)
     return statistic, free
 
 
-def _test_item(table: np.ndarray, highest: int, least: float) -> tuple[float, int]:
-    """Leave out the lowest and highest sums, and join to the next those at which a category is impossible."""
-    size, sums = table.shape[1] // 2 - 1, np.arange(1, highest)
-    group = np.clip(sums, size - 1, max(highest - size + 1, size - 1))
+def _test_item(table: np.ndarray, least: float) -> tuple[float, int]:
+    """Leave out the lowest and highest sums, and join to the next those at which a category is impossible.
+
+    The table has a line for each sum: the weight, the squared weight, the expected counts and the observed ones.
+    """
+    size, sums = table.shape[1] // 2 - 1, np.arange(1, len(table) - 1)
+    group = np.clip(sums, size - 1, max(len(table) - size, size - 1))
     merged = np.add.reduceat(table[sums], np.flatnonzero(np.diff(group, prepend=0)))
-    return _pearson(merged[merged[:, 0] > 0], np.empty((size, 2)), least)  # type: ignore[no-any-return]
+    parts = (part.copy() for part in np.hsplit(merged[merged[:, 0] > 0], [2, 2 + size]))
+    return _pearson(*parts, np.full(np.count_nonzero(merged[:, 0]), size), least)  # type: ignore[no-any-return]
 
 
 def parameters_by_item(sheet: Sheet, chain: Derivatives) -> np.ndarray:
@@ -129,7 +131,7 @@ def parameters_by_item(sheet: Sheet, chain: Derivatives) -> np.ndarray:
 
 
 def _booklet_tables(sheet: Sheet) -> Iterator[tuple[int, np.ndarray, np.ndarray, list[np.ndarray]]]:
-    """Yield, for each large booklet of each group: the group, its persons, its items, and their `_pearson` tables."""
+    """Yield, for each large booklet of each group: the group, its persons, its items, and their tables."""
     booklet, sums = distinct_rows(sheet.responses >= 0, sheet.group)[0], np.maximum(sheet.responses, 0).sum(axis=1)
     sizes, of_kind = np.bincount(booklet, sheet.counts), np.empty(sheet.kind.max() + 1, int)
     if sizes[sizes >= FEWEST_IN_BOOKLET].sum() < sizes.sum() / 2:
@@ -164,10 +166,9 @@ def s_x2(sheet: Sheet, chain: Derivatives, least: float) -> pd.DataFrame:
     """Test each item in each group; groups share an item's parameters in proportion to their persons."""
     statistic, free, tested = np.zeros((3, sheet.group.max() + 1, len(sheet.labels)))
     for group, persons, items, tables in _booklet_tables(sheet):
-        statistic[group, items], free[group, items] = (
-            np.array([statistic[group, items], free[group, items]])
-            + np.array([_test_item(table, len(table) - 1, float(least)) for table in tables]).T
-        )
+        found = np.array([_test_item(table, float(least)) for table in tables])
+        statistic[group, items] += found[:, 0]
+        free[group, items] += found[:, 1]
         tested[group, items] += sheet.counts[persons].sum()
     df = (free - np.round(parameters_by_item(sheet, chain) * tested / np.maximum(tested.sum(axis=0), 1))).ravel()
     statistic = np.where(free > 0, statistic, np.nan).ravel()

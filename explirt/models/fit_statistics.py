@@ -139,8 +139,8 @@ class FitStatistics(Scoring):
         DataFrame
             Indexed by the pairs that at least ten persons saw, whom ``n`` counts. ``q3`` correlates the residuals at
             the EAP scores; it is slightly negative under a true model, and ``q3_adjusted`` is less its mean. ``chi2``,
-            ``df`` and ``pvalue`` test the pair's two-way table, conservatively, and ``sign`` is 1 where the items covary
-            more than expected. Where that test does not suit the model it is left out, with a warning.
+            ``df`` and ``pvalue`` test the pair's two-way table, conservatively, and ``sign`` is 1 where the items
+            covary more than expected. Where that test does not suit the model it is left out, with a warning.
         """
         fitted = self._with_persons("local_dependence()")
         labels = fitted.design.items[1]

@@ -1,6 +1,6 @@
 """The free coordinates x of a model: what is left of its working parameters after the constraints."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -180,6 +180,19 @@ class Chart:
         at = np.concatenate([at.spreads.ravel() for term, at in terms if not recipe.is_integrated(term)])
         return np.flatnonzero(np.isin(self.leaders, at))
 
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """How far each coordinate may go before it has run away: a slope that makes an item a step, or infinity."""
+        parameters, limits = self.parameters, np.full(len(self.origin), np.inf)
+        if parameters.family.support in ("trials", "categories"):
+            for at in parameters.terms:
+                sds = at.spreads[:, : at.structure.n_sds]
+                if not np.isin(
+                    np.r_[at.loadings, sds.ravel()], parameters.shown[self.is_fixed[parameters.shown]]
+                ).any():
+                    limits[at.loadings] = limits[sds] = 10 * parameters.family.typical_effect
+        return np.asarray(limits[self.leaders])
+
     def orient(self, x: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
         """Turn each factor so that its loadings sum to a positive number, or agree with those at x = ``like``.
 
@@ -199,6 +212,21 @@ class Chart:
                 x, natural = turned, alone
             elif (turned := self._turned(natural, pending)) is not None:
                 x, natural = turned, pending.copy()
+        return x
+
+    def best_start(self, objective: Callable[[np.ndarray], float]) -> np.ndarray:
+        """Give starting values at which each factor's free loadings point the way that its anchored ones suggest.
+
+        From the wrong side the optimiser would have to take the factor's SD through 0.
+        """
+        x, best = np.zeros(len(self)), None
+        for loadings, _, turning in self._reflections:
+            if np.nan_to_num(self.constraints.given[loadings]).any() and not self.is_fixed[loadings].all():
+                natural, best = self.parameters.natural(self.working(x)), objective(x) if best is None else best
+                natural[turning[~self.is_fixed[turning]]] *= -1
+                other = self._project(self.parameters.working(natural))
+                if (value := objective(other)) > best:
+                    x, best = other, value
         return x
 
     def _turned(self, before: np.ndarray, after: np.ndarray) -> np.ndarray | None:

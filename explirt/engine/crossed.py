@@ -18,6 +18,7 @@ from explirt.engine.likelihood import ACCURATE, ROUGH, Likelihood, Sums
 from explirt.engine.patterns import Patterns, arrange
 from explirt.engine.problem import Problem
 from explirt.engine.rules import Rule, ladder
+from explirt.errors import ModelError
 from explirt.numerics.threads import Threads
 
 _DIFFERENCE = 1e-4  # On the scale of b, whose prior SD is 1.
@@ -199,10 +200,15 @@ class CrossedLikelihood(Likelihood):
         information[np.ix_(coefs - n, coefs - n)] = average + np.diag(np.maximum(slope, 0))
         return np.asarray(information)
 
-    def effects(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Give each term's modes, as levels by K, and their conditional covariances, at the last evaluation."""
-        mode = self._mode
-        assert mode is not None
+    def effects(self, beta: np.ndarray, rule: Rule) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Give each term's modes, as levels by K, and their conditional covariances."""
+        try:
+            mode = self._maximise(beta, rule)
+        except np.linalg.LinAlgError:
+            raise ModelError(
+                "The crossed effects have no clear mode, so the Laplace approximation fails. Give other "
+                "start_params, or simplify the model."
+            ) from None
         gamma, covariance = mode.root @ (mode.b + mode.rest), mode.factor.inverse().between(mode.root)
         return [(gamma[at], covariance.at(at[:, :, None], at[:, None, :])) for at in self.crossing.effects]
 

@@ -185,6 +185,6 @@ class Likelihood:
         outputs = self.passes(beta, rule, GRADIENT, by_pattern=True, **options)
         return np.vstack([out.gradient[:, first:].copy() for out in outputs])
 
-    def effects(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def effects(self, beta: np.ndarray, rule: Rule) -> list[tuple[np.ndarray, np.ndarray]]:
         """Give the modes and covariances of the crossed effects, of which there are none."""
         return []

@@ -98,6 +98,10 @@ class Problem:
 class Chart(Protocol):
     """The map from the optimiser's free coordinates x to the coefficients."""
 
+    @property
+    def limits(self) -> np.ndarray:
+        """How far each coordinate may go before it has run away."""
+
     def coefficients(self, x: np.ndarray) -> np.ndarray:
         """Return beta, with zeros for the crossed effects."""
 

@@ -24,6 +24,7 @@ FAMILIES: dict[str, type[Family]] = {
 def get_family(family: Any, link: str | None = None, guessing: bool = False) -> Family:
     """Find a family by its name, or from statsmodels' family object."""
     if not isinstance(family, str):
+        family = family() if isinstance(family, type) and hasattr(family, "links") else family
         if not hasattr(family, "link"):
             require_choice("family", family, FAMILIES)
         own_link = type(family.link).__name__.lower()

@@ -4,11 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from explirt.design.chart import Chart
-from explirt.design.parameters import LOADING, OWN, SPREAD
+from explirt.design.parameters import OWN
 from explirt.inference.identification import Inverse
 
 # In units of an ordinary effect on the link's scale.
-_NO_SPREAD, _HUGE_ERROR, _HUGE_SLOPE = 2e-3, 15.0, 15.0
+_NO_SPREAD, _HUGE_ERROR = 2e-3, 15.0
 
 
 def find_boundary(chart: Chart, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -44,12 +44,10 @@ def find_weak(chart: Chart, x: np.ndarray, params: np.ndarray, variances: np.nda
     """Mark the parameters on a ridge, with a huge standard error, or run off to a huge slope."""
     parameters = chart.parameters
     moves = sparse.hstack([parameters.units, chart.working_jacobian(x) - chart.directions])
-    units, is_slope = np.sqrt((moves * moves).sum(axis=1)), parameters.section == LOADING
+    units, runaway = np.sqrt((moves * moves).sum(axis=1)), np.zeros(len(chart.origin), bool)
     for at in parameters.terms:
         units[at.spreads], units[at.spreads[:, : at.structure.n_sds]] = 1.0, at.sd_units
-    is_slope |= parameters.section == SPREAD
     units[parameters.section == OWN] = np.inf if parameters.family.support == "reals" else 1.0
-    units, is_slope = units[parameters.shown], is_slope[parameters.shown] & ~chart.is_fixed[parameters.shown]
-    errors = np.sqrt(np.abs(variances)) / units
-    runaway = is_slope & (np.abs(params) > _HUGE_SLOPE * units)
+    runaway[chart.leaders] = np.abs(x) > 0.9 * chart.limits
+    errors, runaway = np.sqrt(np.abs(variances)) / units[parameters.shown], runaway[parameters.shown]
     return np.asarray(inverse.on_ridge | runaway | (errors > _HUGE_ERROR) | ((inverse.inflation > 1000) & (errors > 1)))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
+from explirt.data.frames import as_pandas
 from explirt.design.assemble import count_effects, make_problem
 from explirt.design.chart import Chart
 from explirt.design.checks import require_enough_data, require_no_separation
@@ -17,11 +18,12 @@ from explirt.design.learn import learn
 from explirt.design.parameters import Parameters
 from explirt.design.specification import Specification
 from explirt.engine.crossed import CrossedLikelihood, Crossing, arrange_crossed
-from explirt.engine.fit import Search, estimate
-from explirt.engine.kernels.records import VALUE
+from explirt.engine.fit import estimate
+from explirt.engine.kernels.records import GRADIENT, VALUE
 from explirt.engine.likelihood import Likelihood
 from explirt.engine.patterns import Patterns, arrange
-from explirt.engine.rules import MAX_NODES, Rule, ladder
+from explirt.engine.rules import LAPLACE, MAX_NODES, Rule, ladder
+from explirt.engine.search import Search
 from explirt.errors import DataWarning, LimitError, ModelError, listing, warn
 from explirt.families import get_family
 from explirt.formula import parse_terms
@@ -114,8 +116,9 @@ class GLMM(NamedModel):
         options = {"link": link, "thresholds": thresholds, "latent_regression": latent_regression}
         options |= {"person": person, "item": item, "guessing": guessing, "offset": offset, "trials": trials}
         options |= {"weights": weights, "freq_weights": freq_weights}
-        spec = specify(formula, getattr(data, "columns", ()), family, fixed, equal, priors, **options)
-        design = learn(spec, data)
+        frame = as_pandas(data)
+        spec = specify(formula, frame.columns, family, fixed, equal, priors, **options)
+        design = learn(spec, frame)
         model = cls(design.recipe, design)
         if not spec.priors:
             require_enough_data(design, model.arranged[0], len(model.chart))
@@ -209,10 +212,16 @@ class GLMM(NamedModel):
         nodes = _nodes(n_quad)
         if isinstance(maxiter, bool) or not isinstance(maxiter, int | np.integer) or maxiter < 0:
             raise ModelError(f"maxiter={maxiter!r} must be a whole number from 0.")
-        start = np.zeros(len(self.chart)) if start_params is None else self.chart.locate(start_params, "start_params")
+        if progress not in (None, True, False):
+            raise ModelError(f"progress={progress!r} is not valid. Give True, False or None.")
+        start = None if start_params is None else self.chart.locate(start_params, "start_params")
         sampling = read_sampling(self.design, cov_type, cov_kwds)
         with Threads(n_jobs) as threads, progress_bar("Fitting", progress) as bar:
             search = Search(self.likelihood(threads), self.chart, maxiter, lambda _: bar.update())
+            if nodes is not None and not search.exact:
+                search.likelihood.grid(Rule(nodes, nodes))  # Refuses too large a grid before any work.
+            if start is None:
+                start = self.chart.best_start(lambda x: search.at(x, LAPLACE, GRADIENT).value)
             found = estimate(search, start, nodes)
             bar.close()
             results = GLMMResults(self, found)

@@ -132,6 +132,7 @@ def maximize(
     at_start: Evaluation | None = None,
     max_step: float = np.inf,
     min_step: float = 0.0,
+    stall: float = 0.0,
     noise: float = 0.0,
     on_step: Callable[[Evaluation], None] | None = None,
 ) -> Optimum:
@@ -151,9 +152,11 @@ def maximize(
     at_start : Evaluation, optional
         The objective at ``start``, if known. Its information may be approximate.
     max_step : float
-        The most that one step may change any coordinate.
+        The most that one step may change any coordinate; a quarter of it where the objective is not concave.
     min_step : float
         Stop too when a Newton step would change no coordinate by this much.
+    stall : float
+        Stop too when ten steps together gained less than this, as they do along a curved ridge.
     noise : float
         The error of the values. A step that promises less is judged by the gradients at its ends.
     on_step : callable
@@ -164,19 +167,22 @@ def maximize(
     age = 0 if at_start is None else 1
     if x.size == 0 or not _usable(here):
         return Optimum(x, here, 0.0 if x.size == 0 else np.inf, x.size == 0, 0, True)
-    radius, scale, iterations = np.inf, np.zeros(x.size), 0
+    radius, scale, iterations, gains = np.inf, np.zeros(x.size), 0, []
     while True:
         scale = _units(here, scale)
         model = _Quadratic(here, scale)
         gain = model.gain(model.newton)
         rounding = 1e-14 * abs(here.value)
         arrived = gain < tolerance or (model.concave and np.abs(model.newton / scale).max() < min_step)
+        if len(gains) >= 10 and sum(gains[-10:]) < stall:
+            return Optimum(x, here, gain, arrived or gain < 30 * stall or not model.concave, iterations, age == 0)
         if arrived or iterations >= maxiter:
             return Optimum(x, here, gain, arrived, iterations, age == 0)
         for _ in range(40):
             step = model.step(radius)
-            while (largest := np.abs(step / scale).max()) > 1.05 * max_step:
-                radius = float(np.linalg.norm(step)) * max(0.5, max_step / largest)
+            limit = max_step if model.concave else max_step / 4
+            while (largest := np.abs(step / scale).max()) > 1.05 * limit:
+                radius = float(np.linalg.norm(step)) * max(0.5, limit / largest)
                 step = model.step(radius)
             length, expected = float(np.linalg.norm(step)), model.gain(step)
             trial = objective(x + step / scale, age >= reuse)
@@ -195,6 +201,7 @@ def maximize(
             here, age = objective(x, True), 0
             continue
         x, iterations = x + step / scale, iterations + 1
+        gains.append(achieved)
         if trial.information is None:
             updated = _secant_update(here.information, step / scale, here.gradient - trial.gradient)
             if updated is None or not model.concave:

@@ -27,8 +27,7 @@ def effect_sizes(
     dict of ndarray, items by groups
     """
     chosen, n_shared = np.array(list(found)), model.n_coefs + model.n_slots
-    # With one factor the axis is theta itself, even for an item with a negative slope.
-    axes = model.directions[chosen] * np.where(model.directions[chosen].sum(axis=1, keepdims=True) < 0, -1, 1)
+    axes = items.axes[chosen]
     offset, mean, sd = _abilities(model, null, places, axes)
     x, sets = mean[..., None] + sd[..., None] * _POINTS, np.repeat(items.sets[chosen], len(model.groups))
 
@@ -70,7 +69,7 @@ def _abilities(model: Widened, z: np.ndarray, places: np.ndarray, axes: np.ndarr
 
 def _lambdas(model: Widened, chosen: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """Give each item's mean intercept and slopes in each group, where each item has coefficients of its own."""
-    rows = chosen + len(model.answers) * np.arange(1 + model.directions.shape[1])[:, None]
+    rows = chosen + len(model.answers) * np.arange(1 + model.groups[0].problem.n_factors)[:, None]
     padded, lambdas = np.pad(coefficients, [(0, 0), (0, 0), (0, 1)], constant_values=1), []
     for g, group in enumerate(model.groups):
         entries = group.averages[rows.ravel()].tocoo()

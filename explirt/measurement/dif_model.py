@@ -45,8 +45,6 @@ class Widened:
         The coordinates of each item's shifts and slopes.
     answers : ndarray, shape (items, groups)
         How many responses there are.
-    directions : ndarray, shape (items, K)
-        Each item's fitted slopes, scaled to length 1.
     """
 
     def __init__(self, fitted: FittedDesign, chart: Chart, group: np.ndarray) -> None:
@@ -71,7 +69,6 @@ class Widened:
         slopes, share = fitted.slopes[old], 1 / np.bincount(of_cell)[of_cell]
         lengths = np.sqrt(np.bincount(of_cell, share * np.sum(slopes**2, axis=1)))
         slopes = slopes / np.maximum(lengths, 1e-100)[of_cell, None]
-        self.directions = scatter((n_items, len(old)), [(of_cell, rows[0], share)]) @ slopes
         changes = [(rows[0], len(slots) + of_cell, 1.0), (rows[1:], len(slots) + n_items + of_cell, slopes.T)]
         terms = base.terms[(np.arange(n_lambdas)[:, None] * base.n_cells + old).ravel()]
         terms = _insert(terms, scatter((rows.size, self.n_extras), changes))

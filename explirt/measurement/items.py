@@ -119,6 +119,13 @@ class Items:
         """By item; 0 for counts and reals."""
         return np.asarray(self.curves.sizes[self.sets])
 
+    @cached_property
+    def axes(self) -> np.ndarray:
+        """The direction that each item measures, of length 1; with one factor theta, whatever the slope's sign."""
+        slopes = np.where(self.slopes.any(axis=1, keepdims=True), self.slopes, self.loads)
+        lengths = np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-100)
+        return np.asarray(slopes / lengths * np.where(slopes.sum(axis=1, keepdims=True) < 0, -1, 1))
+
     def take(self, labels: object) -> "Items":
         """Keep some items, by label or list of labels."""
         wanted = [labels] if isinstance(labels, tuple) or not pd.api.types.is_list_like(labels) else list(labels)  # type: ignore[call-overload]

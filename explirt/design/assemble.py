@@ -104,7 +104,9 @@ def make_problem(
     answered, n_slots = observed.codes >= 0 if observed.codes.min() < 0 else slice(None), len(parts.slots)
     slot_terms = [(profile * n_slots + slot, coefs, values) for profile, slot, coefs, values in parts.slot_terms]
     return Problem(
-        outcomes=recipe.response.outcomes(observed.y, observed.trials, observed.sets, parameters.own_start + n_effects),
+        outcomes=recipe.response.outcomes(
+            observed.y, observed.trials, observed.sets, parameters.own_start + parts.n_effects
+        ),
         unit=design.units.codes[answered],
         cell=design.cells.codes[answered],
         outcome=observed.codes[answered],

@@ -12,7 +12,7 @@ from explirt.errors import DataError, listing
 
 def as_pandas(data: Any, argument: str = "data") -> pd.DataFrame:
     """Return a pandas frame that may share memory with the caller's, so it must not be written to."""
-    if type(data).__module__.startswith("polars") and hasattr(data, "columns"):
+    if type(data).__module__.startswith("polars") and hasattr(data, "lazy"):
         data = pd.DataFrame({column.name: _from_polars(column) for column in data.lazy().collect()})
     if not isinstance(data, pd.DataFrame):
         raise DataError(f"{argument} must be a pandas or polars frame, not {type(data).__name__}.")
@@ -70,6 +70,8 @@ def code_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     labels : Index
         The values that occur, sorted or in a categorical's own order, so that row order does not matter.
     """
+    if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "index_type"):
+        column = pd.Series(column.array.__arrow_array__().to_pandas().array, name=column.name)  # Arrow's categorical.
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, labels = column.array.codes, column.cat.categories
         used = np.flatnonzero(np.bincount(codes.astype(np.intp) + 1, minlength=len(labels) + 1)[1:])
@@ -93,6 +95,8 @@ def _plain(labels: pd.Index) -> pd.Index:
     """Give equal labels one type however they were stored: a missing cell turns integers into floats."""
     if labels.dtype == object or isinstance(labels.dtype, pd.api.extensions.ExtensionDtype):
         labels = pd.Index(labels.to_list(), tupleize_cols=False)
+    if labels.inferred_type == "decimal":  # As databases and Parquet files give numbers.
+        labels = pd.Index([int(label) if label == label.to_integral() else float(label) for label in labels])
     if labels.dtype.kind == "f" and np.all((labels == np.round(labels)) & (np.abs(labels) < 2**53)):
         labels = labels.astype(np.int64)
     return labels

@@ -23,7 +23,8 @@ class Centring:
 
     def __init__(self, parameters: Parameters) -> None:
         recipe, centre = parameters.recipe, parameters.recipe.scales.centre
-        loadings, factors, means, origins, n_columns = [], [], [], [], 0
+        means: list[tuple[int, np.ndarray, np.ndarray]] = []
+        loadings, factors, origins, n_columns = [], [], [], 0
         for term, at, mimics in zip(recipe.terms, parameters.terms, recipe.scales.mimics, strict=True):
             columns, is_absorbed = n_columns + np.arange(len(term.columns)), abs(mimics).sum(axis=0) > 0
             loadings += [(columns, at.loadings, 1.0)] if term.has_loadings else []

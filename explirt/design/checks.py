@@ -3,40 +3,70 @@
 import numpy as np
 
 from explirt.design.design import Design, Roles
-from explirt.design.encoding import factors_of, terms_of
+from explirt.design.encoding import MAX_PARAMETERS, factors_of, terms_of
 from explirt.design.specification import Specification, bar_texts
-from explirt.design.table import Table, classes_of, cross, label_text
+from explirt.design.table import Column, Table, classes_of, cross, label_text
 from explirt.engine.patterns import Patterns
-from explirt.errors import DataError, FormulaError, ModelError, listing
+from explirt.errors import DataError, DataWarning, FormulaError, IdentificationWarning, ModelError, listing, warn
+
+
+def _bare_numbers(text: str, table: Table) -> list[str]:
+    return [factor.bare for factor in factors_of(text) if factor.bare and table[factor.bare].is_numeric]
+
+
+def _ambiguous(name: str, place: str) -> FormulaError:
+    return FormulaError(
+        f"Column {name!r} holds numbers that may be labels, and {place}. Write C({name}) for a parameter for "
+        f"each level, or I({name}) to use the numbers themselves."
+    )
+
+
+def _is_dummy(column: Column) -> bool:
+    return bool(column.labels.isin([0, 1]).all())
 
 
 def require_unambiguous_numbers(spec: Specification, table: Table, roles: Roles) -> None:
     """Refuse a bare numeric column that is likely to hold labels."""
-
-    def bare(text: str) -> list[str]:
-        return [factor.bare for factor in factors_of(text) if factor.bare and table[factor.bare].is_numeric]
-
-    def refuse(name: str, place: str) -> None:
-        raise FormulaError(
-            f"Column {name!r} holds numbers that may be labels, and {place}. Write C({name}) for a parameter for "
-            f"each level, or I({name}) to use the numbers themselves."
-        )
-
-    for name in bare(spec.parsed.fixed):
-        if name in roles.item or any(bar.grouping[-1] == name for bar in spec.parsed.bars):
-            refuse(name, "it is the item or a grouping factor, in the fixed part")
+    groupings = [bar.grouping for bar in spec.parsed.bars]
+    for name in _bare_numbers(spec.parsed.fixed, table):
+        in_grouping = any(name in grouping for grouping in groupings) and not _is_dummy(table[name])
+        if name in roles.item or (name,) in groupings or in_grouping:
+            raise _ambiguous(name, "it is the item or a grouping factor, in the fixed part")
     for bar in spec.parsed.bars:
+        # Without an item column, whatever the loadings vary over stands for the item.
+        item = roles.item or spec.variables([loading.formula for loading in bar.loadings], table.columns)
         for position, text in enumerate(bar_texts(bar)):
-            for name in (name for name in bare(text) if table[name].is_integer):
+            for name in (name for name in _bare_numbers(text, table) if table[name].is_integer):
                 if position < len(bar.loadings):
-                    refuse(name, "it stands in load()")
-                if roles.item and not table[name].labels.isin([0, 1]).all():
-                    for column in roles.item:
+                    raise _ambiguous(name, "it stands in load()")
+                if item and not _is_dummy(table[name]):
+                    for column in item:
                         table.add(column, "item=")
-                    if table.is_constant(name, table.classes(roles.item)):
-                        refuse(name, f"it is constant within item in {bar.text}")
+                    if table.is_constant(name, table.classes(item)):
+                        raise _ambiguous(name, f"it is constant within item in {bar.text}")
         if bar.by:
             table.require_constant(bar.by, bar.grouping, "gr()")
+
+
+def warn_of_odd_text(spec: Specification, table: Table, roles: Roles) -> None:
+    """Warn of labels that differ only in spaces, and of a covariate that seems to be numbers read as text."""
+    ids = {*roles.item, *roles.optional, *spec.group_roles(), *spec.set_columns}
+    bare = {factor.bare for text in (spec.parsed.fixed, spec.latent_regression or "1") for factor in factors_of(text)}
+    for name, column in table.columns.items():
+        if column.labels.inferred_type != "string" or len(column.labels) > MAX_PARAMETERS:
+            continue
+        stripped = column.labels.str.strip()
+        if not stripped.is_unique:
+            alike = listing(column.labels[stripped.duplicated(keep=False)], 4)
+            warn(f"Column {name!r} has labels that differ only in spaces: {alike}. Use .str.strip().", DataWarning)
+        if name in bare - ids and len(stripped) > 5:
+            numeric, whole = stripped.str.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?"), stripped.str.isdigit()
+            if numeric.mean() > 0.8 and (not whole.all() or len(stripped) > 20):
+                warn(
+                    f"Column {name!r} holds numbers as text, so each of its {len(stripped)} values gets a parameter. "
+                    f"Convert it with pd.to_numeric, or write C({name}) if they are labels.",
+                    DataWarning,
+                )
 
 
 def require_no_separation(design: Design, held: np.ndarray) -> None:
@@ -81,10 +111,11 @@ def require_no_separation(design: Design, held: np.ndarray) -> None:
 def require_enough_data(design: Design, patterns: Patterns, n_free: int) -> None:
     """Refuse more free parameters than the table of response patterns has free cells."""
     recipe, rows, outcomes = design.recipe, patterns.rows, patterns.outcomes
-    support, room = recipe.spec.family.support, float(len(design.table) if design.counts is None else np.inf)
+    support, n_rows = recipe.spec.family.support, len(design.table)
+    room = float(n_rows if design.counts is None else np.inf)
     if support == "reals":
         for term in recipe.terms:
-            if len(design.table.classes(term.bar.grouping).first) == len(design.table) and not recipe.spec.fixed:
+            if len(design.table.classes(term.bar.grouping).first) == n_rows and not recipe.spec.fixed:
                 raise ModelError(
                     f"{term.bar.text} has one row in each group, so it cannot be told from the residual. Remove it."
                 )
@@ -98,6 +129,13 @@ def require_enough_data(design: Design, patterns: Patterns, n_free: int) -> None
         forms = classes_of(np.unique(patterns.form, return_inverse=True)[1], len(patterns)).first
         cells = np.exp(np.add.reduceat(np.log(sizes)[rows.outcome], rows.start[:-1])[forms])
         room = float(np.sum(np.round(cells) - 1))
+    if n_free <= room and support in ("trials", "categories") and outcomes.trials.max() == 1 and not recipe.spec.fixed:
+        for term in (term for term in recipe.terms if len(design.table.classes(term.bar.grouping).first) == n_rows):
+            warn(
+                f"{term.bar.text} has one response in each group, so only the shape of the link tells its variance. "
+                "Remove the term, or check that the data are in long form.",
+                IdentificationWarning,
+            )
     if n_free > room:
         raise ModelError(
             f"The model has {n_free} free parameters, but these data can identify at most {room:.0f}. Simplify "

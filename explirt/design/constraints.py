@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import num_obs_y, squareform
 
 from explirt.design.parameters import OWN, THRESHOLD, Parameters, scatter
 from explirt.errors import ModelError, listing
@@ -48,6 +49,17 @@ def _working_scales(parameters: Parameters) -> np.ndarray:
         scales[at.spreads] = f"cs {len(term.factors)}" if term.bar.structure == "cs" else "correlation"
         scales[at.spreads[:, : at.structure.n_sds]] = f"sd {at.structure.signed}"
     return scales
+
+
+def _completed(correlations: np.ndarray, bound: np.ndarray) -> np.ndarray:
+    """Move the free correlations until all form a positive definite matrix, by alternating projections."""
+    for _ in range(500):
+        values, vectors = np.linalg.eigh(squareform(correlations) + np.eye(num_obs_y(correlations)))
+        if values[0] > 0.01:
+            break
+        nearest = squareform(vectors * np.maximum(values, 0.02) @ vectors.T, checks=False)
+        correlations = np.where(bound, correlations, nearest)
+    return correlations
 
 
 class Constraints:
@@ -95,4 +107,8 @@ class Constraints:
             if len(pinned := at[bound[at]]):
                 moved = natural[at] + np.interp(natural[at], natural[pinned], (target - natural)[pinned])
                 target[at] = np.where(bound[at], target[at], moved)
+        for term, at in zip(parameters.recipe.terms, parameters.terms, strict=True):
+            for links in at.spreads[:, at.structure.n_sds :] if term.bar.structure == "us" else []:
+                if self.is_fixed[links].any() and not bound[links].all():
+                    target[links] = _completed(target[links], bound[links])
         return checked_working(parameters, target, "fixed=" if spec.fixed else "equal=")

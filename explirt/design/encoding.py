@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -129,10 +129,15 @@ class Encoder:
         return len(self.kept) == 1 and not self.names[0].endswith("]")
 
     @property
+    def spec_columns(self) -> dict[str, list[int]]:
+        """Each term's columns in ``spec``; a factor with one level has none."""
+        return {str(term): at for term, at in self.spec.term_indices.items()}
+
+    @property
     def term_columns(self) -> dict[str, list[int]]:
         """The positions of each term's columns."""
         place = {column: position for position, column in enumerate(self.kept.tolist())}
-        columns = {str(term): [place[c] for c in at if c in place] for term, at in self.spec.term_indices.items()}
+        columns = {term: [place[c] for c in at if c in place] for term, at in self.spec_columns.items()}
         return {term: at for term, at in columns.items() if at}
 
     def keeping(self, positions: np.ndarray) -> "Encoder":
@@ -141,9 +146,7 @@ class Encoder:
 
     def encode(self, table: Table, context: Mapping[str, Any]) -> Encoded:
         """Encode other data as the fitted data were."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", DataMismatchWarning)
-            matrix, classes = self._materialize(table, context)[0]
+        matrix, classes = self._materialize(table, context)[0]
         return Encoded(matrix[:, self.kept], classes)
 
     def _values(self, table: Table, name: str, rows: np.ndarray) -> Any:
@@ -153,10 +156,26 @@ class Encoder:
             return (numbers.astype(bool) if column.labels.dtype.kind == "b" else numbers)[codes]
         known = self.levels[name]
         codes = np.append(table.positions(name, known), 0)[codes]
-        as_number = any(name in factor.names and factor.labelled != name for factor in factors_of(self.text))
-        if as_number and column.is_numeric:
-            return known.to_numpy()[codes]
+        uses = [factor for factor in factors_of(self.text) if name in factor.names]
+        if any(factor.labelled != name for factor in uses):
+            is_number = column.is_numeric and any(factor.labelled == name for factor in uses)
+            in_code = any(name not in (factor.bare, factor.labelled) for factor in uses)
+            if is_number or (in_code and known.inferred_type == "string" and known.is_monotonic_increasing):
+                return known.to_numpy()[codes]
         return pd.Categorical.from_codes(codes, known, ordered=True, validate=False)
+
+    def _evaluate(self, frame: pd.DataFrame, context: Mapping[str, Any]) -> tuple[sparse.csc_array, Any]:
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("error", DataMismatchWarning)  # formulaic would code them as the reference.
+                made = self.spec.get_model_matrix(frame, context=context, output="sparse", na_action="ignore")
+            return sparse.csc_array(made.__wrapped__, dtype=float), made.model_spec
+        except DataMismatchWarning as error:
+            unknown = str(error).partition(": ")[2].partition(". They")[0]
+            raise DataError(f"{self.text!r} has no level for {unknown}. Drop those rows, or add the level.") from None
+        except Exception as error:  # The formula is the user's code, which may raise anything.
+            hint = " R's factor(x) is C(x) here." if "name 'factor'" in str(error) else ""
+            raise FormulaError(f"{self.text!r} cannot be evaluated on these data: {error}{hint}") from error
 
     def _materialize(self, table: Table, context: Mapping[str, Any]) -> tuple[Encoded, Any]:
         classes = table.classes(self.variables)
@@ -164,25 +183,15 @@ class Encoder:
         plain = all(factor.bare or factor.labelled for factor in factors_of(self.text))
         rows = classes.first if plain else np.arange(len(table))
         values = {name: self._values(table, name, rows) for name in self.variables}
-        frame = pd.DataFrame(values, index=pd.RangeIndex(len(rows)), copy=False)
-        try:
-            with np.errstate(all="ignore"):
-                made = self.spec.get_model_matrix(frame, context=context, output="sparse", na_action="ignore")
-            matrix, spec = sparse.csc_array(made.__wrapped__, dtype=float), made.model_spec
-        except Exception as error:  # The formula is the user's code, which may raise anything.
-            raise FormulaError(f"{self.text!r} cannot be evaluated on these data: {error}") from error
+        matrix, spec = self._evaluate(pd.DataFrame(values, index=pd.RangeIndex(len(rows)), copy=False), context)
         if matrix.shape[1] > MAX_PARAMETERS:
             raise _too_wide(self.text, matrix.shape[1])
-        columns = {str(term): at for term, at in spec.term_indices.items()}
-        for term, factors in terms_of(self.text).items():
-            for name in {name for factor in factors for name in factor.names} & set(self.variables):
-                if (at := columns[term]) and (absent := table[name].codes[rows] < 0).any():
+        for term, at in spec.term_indices.items():  # An item without a domain has none of the domains' effects.
+            for name in {name for factor in terms_of(self.text)[str(term)] for name in factor.names} & set(values):
+                if at and (absent := table[name].codes[rows] < 0).any():
                     entries = slice(matrix.indptr[at[0]], matrix.indptr[at[-1] + 1])
                     matrix.data[entries][absent[matrix.indices[entries]]] = 0.0
-        if not np.isfinite(matrix.data).all():
-            bad = np.unique(np.searchsorted(matrix.indptr, np.flatnonzero(~np.isfinite(matrix.data)), "right") - 1)
-            names = listing(spec.column_names[column] for column in bad)
-            raise DataError(f"{names} is infinite or undefined in some rows. Drop those rows, or change the transform.")
+        _require_finite(matrix, spec.column_names)
         matrix.eliminate_zeros()
         by_row = matrix.tocsr()
         if not plain:  # Equal variables can still give other values, as under lag().
@@ -191,6 +200,12 @@ class Encoder:
                 classes = meet([classes, classes_of(pd.factorize(mixed)[0], len(mixed))])
             by_row = by_row[classes.first]
         return Encoded(by_row, classes), spec
+
+
+def _require_finite(matrix: sparse.csc_array, names: Sequence[str]) -> None:
+    if len(entries := np.flatnonzero(~np.isfinite(matrix.data))):
+        bad = listing(names[column] for column in np.unique(np.searchsorted(matrix.indptr, entries, "right") - 1))
+        raise DataError(f"{bad} is infinite or undefined in some rows. Drop those rows, or change the transform.")
 
 
 def _too_wide(term: str, width: int) -> LimitError:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from explirt.data.frames import as_pandas
-from explirt.design.checks import require_unambiguous_numbers
+from explirt.design.checks import require_unambiguous_numbers, warn_of_odd_text
 from explirt.design.design import Arrays, Design, Recipe, Roles, gather, one_row_each, over_units
 from explirt.design.encoding import Encoded, Encoder, terms_of
 from explirt.design.means import anchored_factors, shifted_factors, warn_of_equal_means
@@ -32,6 +32,7 @@ def learn(spec: Specification, data: Any) -> Design:
     """Check and code the data of a fit."""
     table, roles = read_table(spec, as_pandas(data).copy(deep=False))
     require_unambiguous_numbers(spec, table, roles)
+    warn_of_odd_text(spec, table, roles)
     response = learn_response(spec, table)
     observed = response.read(spec, table)
     fixed, encoded = Encoder.learn(spec.fixed_text, table, spec.context)
@@ -94,10 +95,10 @@ def _learn_fixed(
 def _left_out(spec: Specification, fixed: Encoder, kept: np.ndarray) -> list[str]:
     """Name the redundant columns, apart from those that thresholds are meant to absorb."""
     names, left_out = fixed.names, []
-    for term, columns in fixed.term_columns.items():
-        within_sets = all(set(factor.names) & set(spec.thresholds) for factor in terms_of(fixed.text)[term])
+    for term, factors in terms_of(fixed.text).items():
+        columns, within_sets = fixed.spec_columns[term], all(set(f.names) & set(spec.thresholds) for f in factors)
         if not (within_sets and spec.family.support == "categories"):
-            left_out += [names[column] for column in np.setdiff1d(columns, kept)]
+            left_out += [names[column] for column in np.setdiff1d(columns, kept)] if columns else [term]
     return left_out
 
 

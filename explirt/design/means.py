@@ -7,7 +7,8 @@ from explirt.design.design import Design, Recipe
 from explirt.design.encoding import terms_of
 from explirt.design.naming import latent_name, matches
 from explirt.design.rank import independent_columns
-from explirt.errors import DataWarning, ModelError, warn
+from explirt.design.terms import RandomTerm
+from explirt.errors import DataWarning, ModelError, listing, warn
 from explirt.families.contract import label
 
 ByTerm = tuple[tuple[int, ...], ...]
@@ -17,13 +18,17 @@ def _has_loadings(recipe: Recipe) -> bool:
     return any(term.has_loadings for term in recipe.terms)
 
 
+def _is_second_order(term: RandomTerm) -> bool:
+    return term.bar.structure == "second_order"
+
+
 def _distinct_means(design: Design, cells: np.ndarray) -> ByTerm:
     """Choose the persons' factors whose means these cells can tell apart; under second_order, the top one."""
     recipe, rng, loaded = design.recipe, np.random.default_rng(0), _has_loadings(design.recipe)
     candidates, slopes = [], []
     for t, (term, columns) in enumerate(zip(recipe.terms, design.columns, strict=True)):
         if recipe.is_integrated(term) and term.has_loadings == loaded:
-            top, width = term.bar.structure == "second_order", len(term.factor_of)
+            top, width = _is_second_order(term), len(term.factor_of)
             factor_of = np.zeros_like(term.factor_of) if top else term.factor_of
             generic = rng.uniform(1, 2, width) if loaded else np.ones(width)
             slopes.append(columns[cells] @ sparse.csr_array((generic, (np.arange(width), factor_of))))
@@ -44,7 +49,21 @@ def shifted_factors(design: Design) -> ByTerm:
         raise ModelError(
             f"{min(twice)!r} is in both the fixed part and latent_regression=, with one meaning. Keep one."
         )
-    return _distinct_means(design, np.arange(len(design.offset)))
+    shifted = _distinct_means(design, np.arange(len(design.offset)))
+    left_out = [
+        name
+        for term, chosen in zip(recipe.terms, shifted, strict=True)
+        if recipe.is_integrated(term) and term.has_loadings == _has_loadings(recipe) and not _is_second_order(term)
+        for k, name in enumerate(term.factors)
+        if k not in chosen
+    ]
+    if left_out:
+        warn(
+            f"latent_regression= does not shift {listing(left_out)}, whose mean cannot be told from the other "
+            "effects' means. It serves as their reference. For one shift on all items, use the fixed part.",
+            DataWarning,
+        )
+    return shifted
 
 
 def _anchored_cells(design: Design) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,14 @@ def matches(patterns: Iterable[str], names: Sequence[str]) -> np.ndarray:
     wild = [".*".join(map(re.escape, pattern.split("*"))) for pattern in exact if "*" in pattern]
     rule = re.compile("|".join(wild) or "(?!)", re.DOTALL)
     return np.array([name in exact or rule.fullmatch(name) is not None for name in names], bool)
+
+
+def values_of(values: Mapping[str, float], names: Sequence[str]) -> np.ndarray:
+    """Look names up: an exact name wins, and then the last pattern. Those not given get NaN."""
+    found = np.full(len(names), np.nan)
+    for pattern in (pattern for pattern in values if "*" in pattern):
+        found[matches([pattern], names)] = values[pattern]
+    return np.array([values.get(name, value) for name, value in zip(names, found, strict=True)])
 
 
 def find(pattern: str, names: Sequence[str], argument: str) -> np.ndarray:

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from explirt.design.design import Recipe
 from explirt.design.encoding import MAX_PARAMETERS
-from explirt.design.naming import find, latent_name, matches
+from explirt.design.naming import find, latent_name, matches, values_of
 from explirt.design.structures import Cholesky, Structure, make_structure
 from explirt.design.table import label_text
 from explirt.design.terms import RandomTerm
@@ -137,7 +137,10 @@ class Parameters:
         self.shown = np.array([at for at in np.argsort(self.section, kind="stable") if at not in self._hidden], int)
         self.names = [self.all_names[at] for at in self.shown]
         if repeated := [name for name, count in Counter(self.all_names).items() if count > 1]:
-            raise ModelError(f"Two terms both give {listing(repeated, 3)}. Remove one, or write 0 + in the second.")
+            raise ModelError(
+                f"Two parameters are both named {listing(repeated, 3)}. If two terms give it, remove one or write "
+                "0 + in the second; if a column has that name, rename the column."
+            )
 
     def find(self, pattern: str, argument: str) -> np.ndarray:
         """Give the positions in w of the parameters that a name or pattern matches."""
@@ -191,8 +194,8 @@ class Parameters:
 
     def _add_term(self, t: int, term: RandomTerm) -> TermParameters:
         k, n_groups, passes_down = len(term.factors), len(term.by_levels), term.bar.structure == "second_order"
-        loadings, loading_coefs = self._add_loadings(t, term)
-        units = np.eye(k)
+        loadings, loading_coefs, factor_sds = self._add_loadings(t, term)
+        units = np.diag(factor_sds)
         if not term.has_loadings:
             units[: len(term.columns), : len(term.columns)] = self.recipe.scales.spread * term.units.toarray()
         means, mean_coefs = self._add_means(t, term, np.diag(units))
@@ -209,14 +212,21 @@ class Parameters:
             structure, loadings, means, spreads, loading_coefs, mean_coefs, root_coefs, sd_units, passes_down
         )
 
-    def _add_loadings(self, t: int, term: RandomTerm) -> tuple[np.ndarray, np.ndarray]:
+    def _add_loadings(self, t: int, term: RandomTerm) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Add a term's loadings, and guess each factor's SD: 1, unless anchored loadings set another scale."""
+        recipe, sds = self.recipe, np.ones(len(term.factors))
         if not term.has_loadings:
-            return np.zeros(0, int), np.zeros(0, int)
+            return np.zeros(0, int), np.zeros(0, int), sds
         names = [label("load", term.factors[f], name) for f, name in zip(term.factor_of, term.columns, strict=True)]
-        specific = any(other.has_loadings for other in self.recipe.terms[:t])  # Specific factors are the weaker ones.
-        spread = self.recipe.scales.spread
-        start = spread * self.family.typical_effect * (0.7 if specific else 1.1) * term.flat
-        return self._add_linear(LOADING, names, start, spread * term.units)
+        specific = any(other.has_loadings for other in recipe.terms[:t])  # Specific factors are the weaker ones.
+        start = recipe.scales.spread * self.family.typical_effect * (0.7 if specific else 1.1) * term.flat
+        given = np.abs(values_of(recipe.spec.fixed, names))
+        anchors = (given > 0) & (np.abs(term.flat) > 1e-6)
+        for f in np.unique(term.factor_of[anchors]):
+            own = anchors & (term.factor_of == f)
+            sds[f] = np.abs(start[own]).sum() / given[own].sum()
+        units = term.units * (recipe.scales.spread / sds[term.factor_of])
+        return *self._add_linear(LOADING, names, start / sds[term.factor_of], units), sds
 
     def _add_means(self, t: int, term: RandomTerm, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Add each factor's regression coefficients, and its intercept if anchors have freed that."""
@@ -269,7 +279,7 @@ class Parameters:
         """Hide the SDs of 1: a higher-order factor's, and the first group's unless anchored loadings set the scale."""
         fixed, hidden = self.recipe.spec.fixed, set(sds[:, -1]) if term.bar.structure == "second_order" else set()
         if term.has_loadings:
-            anchors = matches([name for name in fixed if fixed[name]], [self.all_names[at] for at in loadings])
+            anchors = np.abs(values_of(fixed, [self.all_names[at] for at in loadings])) > 0
             hidden |= set(np.delete(sds[0], np.unique(term.factor_of[anchors]) % sds.shape[1]))
         self._hidden += [at for at in hidden if self.all_names[at] not in fixed]
 

@@ -1,5 +1,7 @@
 """Penalties: log densities on the logit of a probability, the log of an SD, or the parameter itself."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -7,6 +9,24 @@ from explirt.design.parameters import Parameters
 from explirt.errors import ModelError
 
 _STEP = 1e-4
+
+
+def _require_usable(pattern: str, prior: Any, kinds: set[str]) -> None:
+    try:
+        at_median, below_zero = prior.logpdf(prior.median()), prior.logpdf(-0.5)
+    except (AttributeError, TypeError):
+        at_median = below_zero = np.nan
+    if np.ndim(at_median) or not np.isfinite(at_median):
+        raise ModelError(
+            f"priors[{pattern!r}] must be one continuous distribution with valid parameters, such as "
+            "scipy.stats.norm(0, 1)."
+        )
+    for kind, scale in {"sd": "log of an SD", "guess": "logit of a probability"}.items():
+        if kind in kinds and below_zero == -np.inf and prior.median() > 0:
+            raise ModelError(
+                f"priors[{pattern!r}] acts on the {scale}, but allows no negative values. Give a distribution on "
+                "that scale, such as scipy.stats.norm(-1.5, 0.5)."
+            )
 
 
 class Priors:
@@ -20,13 +40,12 @@ class Priors:
     def __init__(self, parameters: Parameters, is_fixed: np.ndarray) -> None:
         self.parameters, self.covers, self._parts = parameters, np.zeros(len(is_fixed), bool), []
         priors = parameters.recipe.spec.priors
-        for pattern in sorted(priors, key=lambda pattern: "*" not in pattern)[::-1]:
-            prior, at = priors[pattern], parameters.find(pattern, "priors=")
-            if not hasattr(prior, "logpdf"):
-                raise ModelError(f"priors[{pattern!r}] must be a distribution, such as scipy.stats.norm(0, 1).")
-            self._parts.append((prior, at := at[~self.covers[at] & ~is_fixed[at]]))
-            self.covers[at] = True
         kinds = np.array([name.partition("[")[0] for name in parameters.all_names], object)
+        for pattern in sorted(priors, key=lambda pattern: "*" not in pattern)[::-1]:
+            at = parameters.find(pattern, "priors=")
+            _require_usable(pattern, priors[pattern], set(kinds[at]))
+            self._parts.append((priors[pattern], at := at[~self.covers[at] & ~is_fixed[at]]))
+            self.covers[at] = True
         self._is_sd, self._is_probability = (kinds == "sd") & self.covers, (kinds == "guess") & self.covers
 
     def __bool__(self) -> bool:

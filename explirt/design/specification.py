@@ -14,7 +14,7 @@ from explirt.formula import BarTerm, ParsedFormula, parse_formula
 
 def expression(code: str) -> str:
     """Write a column or a Python expression as a formula of one column."""
-    return f"0 + I({code})"
+    return f"0 + {code}" if code.startswith("{") else f"0 + I({code})"
 
 
 def bar_texts(bar: BarTerm) -> list[str]:

@@ -21,6 +21,11 @@ def _pairs(k: int) -> tuple[np.ndarray, ...]:
     return np.nonzero(~np.tri(k, dtype=bool))[::-1]
 
 
+def _below_diagonal(matrix: np.ndarray) -> np.ndarray:
+    rows, columns = _pairs(matrix.shape[-1])
+    return np.asarray(matrix[..., rows, columns])
+
+
 def _cholesky(lower: np.ndarray) -> np.ndarray:
     """Factor a matrix that may be singular; one that is not positive semidefinite gives NaN."""
     root = np.zeros_like(lower)
@@ -81,12 +86,12 @@ class Spherical(Direct):
 
     def natural(self, a: np.ndarray, signs: np.ndarray) -> np.ndarray:
         root = self.root(a) * signs[..., None]
-        return np.asarray((root @ root.mT)[..., *_pairs(self.k)])
+        return _below_diagonal(root @ root.mT)
 
     def working(self, r: np.ndarray) -> np.ndarray:
         root = _cholesky(_matrix(r, _pairs(self.k), self.k, 1.0))
         later = np.sqrt(np.maximum(1 - np.cumsum(root**2, axis=-1), 0))
-        return np.asarray(np.arctan2(root, later)[..., *_pairs(self.k)])
+        return _below_diagonal(np.arctan2(root, later))
 
 
 class Exchangeable(_Triangular):
@@ -192,7 +197,7 @@ class Cholesky:
         root = self.root(w)
         sds = np.sqrt(np.sum(root * root, axis=-1))
         root = np.where(sds.real[..., None] > 0, root, 0.0) / np.where(sds.real > 0, sds, 1.0)[..., None]
-        return np.concatenate([sds, (root @ root.mT)[..., *_pairs(self.n_sds)]], axis=-1)
+        return np.concatenate([sds, _below_diagonal(root @ root.mT)], axis=-1)
 
     def working(self, natural: np.ndarray) -> np.ndarray:
         """Invert `natural`; values out of range give NaN."""

@@ -70,6 +70,13 @@ class Column:
         """Whether it holds whole numbers, which may well be labels."""
         return self.is_numeric and self.labels.dtype.kind in "iu"
 
+    def without_blank(self) -> "Column":
+        """Read empty text as missing, which is what it stands for in Stata's and SPSS's files."""
+        if not pd.api.types.is_string_dtype(self.labels.dtype) or not (blank := self.labels == "").any():
+            return self
+        position = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1).astype(np.int32)
+        return replace(self, codes=position[self.codes], labels=self.labels[~blank])
+
     def at(self, rows: np.ndarray) -> "Column":
         """Keep some rows, and the labels that they have."""
         codes, labels = self.codes[rows], self.labels
@@ -123,6 +130,7 @@ class Table:
         if name not in self.columns:
             series = get_column(self.frame, name, role)
             column = Column(*code_labels(series), isinstance(series.dtype, pd.CategoricalDtype))
+            column = column.without_blank()
             self.columns[name] = column if len(self) == len(self.frame) else column.at(self.rows)
         return self.columns[name]
 

@@ -203,7 +203,8 @@ class GLMMEstimates(LikelihoodResults):
         recipe, groupings = self.model.recipe, ByGroup(self.model.recipe.groupings)
         positions = groupings[":".join(recipe.roles.person) if group is None else group]
         names = [name for t in positions for name in recipe.terms[t].factors]
-        if positions[0] in self.crossed_effects:
+        # Persons' effects are removed with the data, and the other branch then says so.
+        if positions[0] in self.crossed_effects and len(self.crossed_effects[positions[0]].labels):
             found = [self.crossed_effects[t] for t in positions]
             index, values = found[0].labels, np.hstack([effects.modes for effects in found])
             variances = np.hstack([np.einsum("lkk->lk", effects.covariances) for effects in found])
@@ -222,7 +223,8 @@ class GLMMEstimates(LikelihoodResults):
         ids = {name: (table.add(name, "item=").codes, table[name].labels) for name in names}
         source = table.frame[next(iter(spec.response_roles(table.frame.columns)))]
         weights = None if design.weights is None else design.weights[design.units.codes]
-        values = self.model.recipe.response.places(observed)[observed.codes]
+        # The number of trials is part of a response.
+        values = (self.model.recipe.response.places(observed) - 2.0**32 * (observed.trials - 1))[observed.codes]
         return describe_sample(
             values, ids, label_text(roles.person[-1]) if roles.person else None, source, table.rows, weights
         )

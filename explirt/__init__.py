@@ -11,6 +11,7 @@ _HOMES = {
     "GLMM": "models.glmm",
     "compare": "inference.comparison",
     "invariance": "models.invariance",
+    "pool": "inference.pooling",
     "load": "inference.storage",
     "to_long": "data.reshape",
     "ItemTree": "data.trees",

@@ -63,3 +63,9 @@ def require_choice(argument: str, value: Any, choices: Iterable[Any]) -> None:
     options = list(choices)
     if value not in options:
         raise ModelError(f"{argument}={value!r} is not known. Use one of {listing(options, 20)}.")
+
+
+def require_count(argument: str, value: Any, least: int = 1) -> None:
+    """Refuse anything but a whole number that is large enough."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ModelError(f"{argument}={value!r} must be a whole number from {least}.")

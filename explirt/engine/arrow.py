@@ -157,6 +157,18 @@ class Factor:
         rest = linalg.cho_solve((self._root, True), rest - self._slopes.T @ lead, check_finite=False)
         return np.concatenate([self._lead_inverse @ lead - self._slopes @ rest, rest])
 
+    def draw(self, z: np.ndarray) -> np.ndarray:
+        """Turn standard normal columns into ones whose covariance is the inverse: the tail, then the blocks given it."""
+        rest = linalg.solve_triangular(self._root, z[self.shape.n_lead :], trans="T", lower=True)
+        lead, values, at, row = -self._slopes @ rest, self._lead_inverse.data, 0, 0
+        for size, run in groupby(self.shape.sizes.tolist()):
+            count = len(list(run))
+            roots = np.linalg.cholesky(values[at : at + count * size * size].reshape(count, size, size))
+            here = slice(row, row + count * size)
+            lead[here] += (roots @ z[here].reshape(count, size, -1)).reshape(count * size, -1)
+            at, row = at + count * size * size, here.stop
+        return np.concatenate([lead, rest])
+
     def inverse(self) -> Arrow:
         """Return the elements of the inverse that lie in the pattern."""
         corner = symmetric(linalg.lapack.dpotri(self._root, lower=True)[0].T) if len(self._root) else self._root

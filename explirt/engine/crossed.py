@@ -212,6 +212,12 @@ class CrossedLikelihood(Likelihood):
         gamma, covariance = mode.root @ (mode.b + mode.rest), mode.factor.inverse().between(mode.root)
         return [(gamma[at], covariance.at(at[:, :, None], at[:, None, :])) for at in self.crossing.effects]
 
+    def draw_effects(self, beta: np.ndarray, rule: Rule, n: int, rng: np.random.Generator) -> list[list[np.ndarray]]:
+        """Draw all terms' effects jointly, ``n`` times, from the normal approximation at their mode."""
+        mode = self._maximise(beta, rule)
+        gamma = mode.root @ ((mode.b + mode.rest)[:, None] + mode.factor.draw(rng.standard_normal((self.n, n))))
+        return [[draw[at] for at in self.crossing.effects] for draw in gamma.T]
+
     def shares(self, beta: np.ndarray, rule: Rule) -> tuple[np.ndarray, list[np.ndarray]]:
         """Split the gradient into a row for each pattern, unweighted, and for each term a row for each level."""
         _, by_pattern, on_root, _ = self._derivatives(self._maximise(beta, rule), rule, True)

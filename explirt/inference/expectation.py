@@ -42,6 +42,10 @@ class Expectation:
     ----------
     columns : Index or None
         The categories, if there is a value for each.
+    width : int
+        The values for each row.
+    spans_range : bool
+        Whether the value rises with the predictor through its whole range.
     """
 
     def __init__(self, fitted: FittedDesign, which: str) -> None:
@@ -53,6 +57,8 @@ class Expectation:
         self._link = "identity" if which == "linear" else self.family.link
         by_category = which == "prob" or (which == "mean" and self.family.name == "nominal")
         self.columns = response.categories if by_category else None
+        self.width = len(response.categories) if by_category else 1
+        self.spans_range = self._link == "identity" or not (by_category or fitted.design.recipe.spec.guessing)
         if self._link in ("identity", "log"):
             return
         self._sizes = response.present.sum(axis=1)

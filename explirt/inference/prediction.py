@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from explirt.design.design import Design
+from explirt.design.encoding import factors_of
 from explirt.design.fitted import FittedDesign
-from explirt.errors import DataError, listing
+from explirt.errors import DataError, ExplirtError, FormulaError, listing
 from explirt.inference.expectation import Expectation, category_scores
 from explirt.inference.predictor import Predictor, blocks
 
@@ -23,6 +24,34 @@ def by_row(
     elif len(table) < len(index):
         index = index[table.rows]
     return pd.Series(values[:, 0], index, name=name) if columns is None else pd.DataFrame(values, index, columns)
+
+
+def require_row_by_row(fitted: FittedDesign) -> None:
+    """Refuse a formula, such as ``I(x - x.mean())``, that codes a row differently among other rows."""
+    design, recipe = fitted.design, fitted.design.recipe
+    factors = [factor for text in recipe.spec.predictor_texts for factor in factors_of(text)]
+    if all(factor.bare or factor.labelled for factor in factors):
+        return
+
+    def coded(design: Design, row: int) -> np.ndarray:
+        cell = design.cells.codes[[row]]
+        matrices = [
+            design.fixed[cell],
+            *(columns[cell] for columns in design.columns),
+            design.covariates.at(np.array([row])),
+        ]
+        return np.r_[design.offset[cell], *(matrix.toarray()[0] for matrix in matrices)]
+
+    for row in np.linspace(0, len(design.table) - 1, 4).astype(int):
+        try:
+            alone = Design.replay(recipe, design.table.frame.iloc[design.table.rows[[row]]], False)
+        except ExplirtError:  # One row has no SD, for instance.
+            alone = None
+        if alone is None or not np.allclose(coded(alone, 0), coded(design, row)):
+            raise FormulaError(
+                "A transform in the formula looks at other rows, as I(x - x.mean()) does, so it would mean something "
+                "else on new data. Use center(x) or scale(x), which remember the fit, or make it a column."
+            )
 
 
 def predicted(predictor: Predictor, expectation: Expectation) -> np.ndarray:

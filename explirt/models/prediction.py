@@ -1,15 +1,24 @@
 """Predictions, residuals, simulation and marginal effects of a GLMM."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
+from explirt.design.fitted import FittedDesign
+from explirt.design.parameters import SPREAD
 from explirt.errors import DataWarning, ModelError, require_choice, warn
 from explirt.inference.expectation import Expectation
-from explirt.inference.prediction import by_row, predicted, residuals, simulated
+from explirt.inference.margins import Changes, default_variables, estimate_margins
+from explirt.inference.margins_table import Margins
+from explirt.inference.prediction import by_row, predicted, require_row_by_row, residuals, simulated
+from explirt.inference.prediction_error import PredictionResults, with_errors
 from explirt.inference.predictor import Estimates, Predictor, estimated_effects
 from explirt.models.estimates import GLMMEstimates
+from explirt.numerics.threads import Threads
 
 
 class GLMMPrediction(GLMMEstimates):
@@ -29,9 +38,16 @@ class GLMMPrediction(GLMMEstimates):
             self._cache["modes"] = estimated_effects(self.on())
         return self._cache["modes"]  # type: ignore[no-any-return]
 
+    def _on_rows(self, data: Any, responses: bool = False) -> FittedDesign:
+        """Give `on`, having checked once that the formula means the same on other rows."""
+        if data is not None and self._has_data() and "row_by_row" not in self._cache:
+            require_row_by_row(self.on())
+            self._cache["row_by_row"] = True
+        return self.on(data, responses)
+
     def _predictor(self, data: Any, effects: str) -> Predictor:
         require_choice("effects", effects, ["conditional", "zero", "average"])
-        fitted = self.on(data, responses=False)
+        fitted = self._on_rows(data)
         if effects != "conditional":
             return Predictor(fitted, {}, averaged=effects == "average")
         modes, recipe, given = self._modes(), self.model.recipe, fitted.design.table.columns
@@ -71,6 +87,123 @@ class GLMMPrediction(GLMMEstimates):
         expectation = Expectation(predictor.fitted, which)
         return by_row(predicted(predictor, expectation), predictor.fitted.design, expectation.columns, data is not None)
 
+    def _distribution(self) -> Any:
+        return stats.t(self.df_resid_inference) if self.use_t else stats.norm()
+
+    def _directions(self) -> np.ndarray:
+        """Give a root of ``cov_x``, whose columns are independent errors of the free coordinates."""
+        if not np.isfinite(self.cov_x).all():
+            raise ModelError("The fit has no covariance matrix, so nothing derived from it has a standard error.")
+        variances, axes = np.linalg.eigh(self.cov_x)
+        return np.asarray(axes[:, variances > 0] * np.sqrt(variances[variances > 0]))
+
+    def _root(self, directions: np.ndarray) -> np.ndarray:
+        """Carry the directions to the coefficients, with NaN for those that a robust covariance cannot judge."""
+        model, x = self.model, self.estimate.x
+        root, parameters = model.chart.jacobian(x) @ directions, model.parameters
+        unjudged = np.isnan(self.bse) & ~np.isin(model.param_names, self.boundary + self.weakly_identified)
+        at = parameters.shown[unjudged & (parameters.section[parameters.shown] != SPREAD)]
+        if self.cov_type != "nonrobust" and len(at):
+            root[parameters.coefficient_jacobian(model.chart.working(x))[:, at].nonzero()[0]] = np.nan
+        return np.asarray(root)
+
+    def _moves(self, predictor: Predictor, directions: np.ndarray) -> dict[tuple[int, ...], np.ndarray]:
+        """Differentiate the modes of the levels that a predictor uses along each direction, by finding them anew."""
+        if not any(levels.max() >= 0 for levels in predictor.levels.values()) or not self._has_data():
+            return {}
+        model, fitted, modes = self.model, self.on(), []
+        steps = 0.01 / np.maximum(np.abs(directions).max(axis=0, initial=0), 1)
+        with Threads() as threads:
+            likelihood = model.likelihood(threads)
+            for x in [self.estimate.x, *(self.estimate.x + (directions * steps).T)]:
+                beta, crossed = model.chart.coefficients(x), dict(fitted.crossed)
+                if crossed:
+                    found = zip(crossed.items(), likelihood.effects(beta, self.estimate.rule), strict=True)
+                    crossed = {t: effects._replace(modes=moved[0]) for (t, effects), moved in found}
+                there = estimated_effects(replace(fitted, beta=beta[model.chart.n_effects :], crossed=crossed))
+                modes.append({key: there[key].modes[: levels.max() + 1] for key, levels in predictor.levels.items()})
+        used = [key for key, found in modes[0].items() if len(found) and len(steps)]
+        return {key: np.stack([found[key] - modes[0][key] for found in modes[1:]], axis=2) / steps for key in used}
+
+    def get_prediction(self, data: Any = None, which: str = "mean", effects: str = "conditional") -> PredictionResults:
+        """Predict as `predict` does, with standard errors and intervals for the mean.
+
+        The errors follow the fit's ``cov_type``. A conditional prediction also counts what is unknown about its
+        random effects, which for a new level is their whole variance. The effects of different grouping factors are
+        taken as independent given the parameters, which overstates the error where they are nested.
+
+        Returns
+        -------
+        PredictionResults
+            With ``predicted_mean``, ``se_mean``, ``conf_int()`` and ``summary_frame()``.
+        """
+        predictor, directions = self._predictor(data, effects), self._directions()
+        expectation, root = (
+            Expectation(predictor.fitted, which),
+            self._root(directions),
+        )
+        moves = self._moves(predictor, directions) if effects == "conditional" else None
+        return with_errors(predictor, expectation, root, moves, self._distribution(), data is not None)
+
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: Mapping[str, Any] | None = None,
+        dummy: bool = False,
+        count: bool = False,
+        *,
+        variables: str | Sequence[str] | None = None,
+        which: str = "mean",
+        effects: str = "average",
+        data: Any = None,
+    ) -> Margins:
+        """Estimate each variable's marginal effect on the mean response, averaged over rows and random effects.
+
+        A variable is changed wherever it occurs: in interactions, transforms, random slopes, loadings, the latent
+        regression and ``gr(by=)``. A factor or a boolean gives contrasts with its reference level. Rows count by
+        their person's weight.
+
+        Parameters
+        ----------
+        at : {"overall", "mean", "median", "zero"}
+            The numeric variables keep their values, or are all set to this one. Factors are always averaged over.
+        method : {"dydx", "eyex", "dyex", "eydx"}
+            A slope, an elasticity or a semi-elasticity. A contrast is a difference, of logarithms under ``"ey"``.
+        atexog : mapping, optional
+            Column names, and the value that every row gets in each.
+        dummy : bool
+            Take the change from 0 to 1 for numeric variables that have no other values.
+        count : bool
+            Take half the change from x - 1 to x + 1 for other whole numbers, as statsmodels does.
+        variables : str or list of str, optional
+            By default those of the fixed part and the latent regression, but the item only if there is no other.
+        which : {"mean", "linear", "prob"}
+            As in `predict`.
+        effects : {"average", "zero"}
+        data : DataFrame, optional
+            The rows to average over; by default those of the fit.
+
+        Returns
+        -------
+        Margins
+            With ``margeff``, ``margeff_se``, ``margeff_cov``, ``tvalues``, ``pvalues``, ``conf_int()``,
+            ``summary_frame()`` and ``summary()``. The errors follow the fit's ``cov_type`` and take the covariates
+            as given.
+        """
+        require_choice("effects", effects, ["average", "zero"])
+        fitted = self._on_rows(data)
+        changes = Changes(
+            fitted.design, lambda rows: self._predictor(rows, effects), Expectation(fitted, which), method
+        )
+        changes.hold(at, atexog or {})
+        names = default_variables(self.model.recipe) if variables is None else variables
+        root = self._root(self._directions())
+        found = estimate_margins(changes, [names] if isinstance(names, str) else names, dummy, count, root)
+        options = {"at": at, "method": method, "which": which, "effects": effects}
+        notes = [f"{name} is held at {value}." for name, value in (atexog or {}).items()]
+        return Margins(*found, options, self._distribution(), [*notes, self.cov_kwds["description"]])
+
     @property
     def fittedvalues(self) -> Any:
         """The mean of each row used in the fit, at the conditional modes."""
@@ -103,4 +236,4 @@ class GLMMPrediction(GLMMEstimates):
         Series
             In the response's own codes, on the rows' index. A binomial response is the number of successes.
         """
-        return simulated(self.on(data, responses=False), np.random.default_rng(seed), data is not None)
+        return simulated(self._on_rows(data), np.random.default_rng(seed), data is not None)

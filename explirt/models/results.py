@@ -4,7 +4,7 @@ from explirt.models.covariance import GLMMCovariance
 from explirt.models.dif import GroupComparison
 from explirt.models.fit_statistics import FitStatistics
 from explirt.models.intervals import GLMMIntervals
-from explirt.models.prediction import GLMMPrediction
+from explirt.models.plausible import PlausibleValues
 from explirt.models.reporting import GLMMReports
 from explirt.models.resampling import GLMMResampling
 from explirt.models.saving import GLMMSaving
@@ -15,7 +15,7 @@ class GLMMResults(
     GroupComparison,
     GLMMResampling,
     GLMMIntervals,
-    GLMMPrediction,
+    PlausibleValues,
     GLMMCovariance,
     GLMMReports,
     GLMMSaving,

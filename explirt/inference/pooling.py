@@ -1,0 +1,133 @@
+"""Rubin's (1987) rules for analyses of plausible values or other multiple imputations."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from patsy import DesignInfo, PatsyError
+from scipy import stats
+from statsmodels.stats.contrast import ContrastResults
+
+from explirt.errors import ModelError, listing
+from explirt.inference.prediction_error import critical_value
+from explirt.inference.summary import Summary
+
+
+class PooledResults:
+    """Estimates pooled over imputations, under statsmodels' names.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues : Series
+    df : Series
+        Each parameter's degrees of freedom (Barnard and Rubin, 1999).
+    frac_miss_info : Series
+        The share of the information on each parameter that is missing.
+    cov_within, cov_between : DataFrame
+        The mean of the analyses' covariance matrices, and the covariance of their estimates.
+    """
+
+    use_t = True
+
+    def __init__(self, estimates: pd.DataFrame, cov_within: np.ndarray, df_complete: float, first: Any) -> None:
+        names, m = estimates.columns, len(estimates)
+        self.estimates, self.df_complete, self.n_imputations = estimates, df_complete, m
+        self.model, self.nobs = getattr(first, "model", None), getattr(first, "nobs", None)
+        self.params = estimates.mean(skipna=False)
+        self.cov_within = pd.DataFrame(cov_within, names, names)
+        self.cov_between = pd.DataFrame(np.atleast_2d(np.cov(estimates.T)), names, names)
+        self.bse = pd.Series(np.sqrt(np.diag(self.cov_params())), names)
+        self.tvalues = self.params / self.bse.where(self.bse > 0)
+        share = (1 + 1 / m) * np.diag(self.cov_between) / self.bse.where(self.bse > 0) ** 2
+        observed = df_complete * (1 - 2 / (df_complete + 3)) * (1 - share)
+        self.df = 1 / (share**2 / (m - 1) + 1 / observed)
+        self.frac_miss_info = share + 2 * (1 - share) / (self.df + 3)
+        self.pvalues = pd.Series(2 * stats.t.sf(self.tvalues.abs(), self.df), names)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the total covariance matrix."""
+        return self.cov_within + (1 + 1 / self.n_imputations) * self.cov_between
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the lower and upper limits, in the columns 0 and 1."""
+        reach = critical_value(stats.t(self.df.to_numpy()), alpha) * self.bse
+        return pd.DataFrame({0: self.params - reach, 1: self.params + reach})
+
+    def t_test(self, r_matrix: Any) -> ContrastResults:
+        """Test linear constraints one at a time: a matrix, or text such as ``"country[AUT] = country[DNK]"``."""
+        try:
+            constraint = DesignInfo(list(map(str, self.params.index))).linear_constraint(r_matrix)
+        except (PatsyError, ValueError) as error:
+            raise ModelError(f"{error}\nThe parameters are {listing(self.params.index, 12)}.") from None
+        used = constraint.coefs.any(axis=0)
+        matrix, within = constraint.coefs[:, used], self.cov_within.to_numpy()[np.ix_(used, used)]
+        contrasts = pd.DataFrame(self.estimates.to_numpy()[:, used] @ matrix.T)
+        pooled = PooledResults(contrasts, matrix @ within @ matrix.T, self.df_complete, None)
+        effect, sd = pooled.params.to_numpy(), pooled.bse.to_numpy()
+        test = ContrastResults(
+            t=(effect - constraint.constants[:, 0]) / sd, effect=effect, sd=sd, df_denom=pooled.df.to_numpy()
+        )
+        test.df = test.df_denom
+        return test
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return a tidy frame with a row for each parameter."""
+        columns = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "pvalue": self.pvalues}
+        limits = self.conf_int(alpha)
+        return pd.DataFrame(
+            columns | {"lower": limits[0], "upper": limits[1], "df": self.df, "fmi": self.frac_miss_info}
+        )
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the table, for printing or as HTML or LaTeX."""
+        headings = ["coef", "std err", "t", "P>|t|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]", "df", "FMI"]
+        table = self.summary_frame(alpha).set_axis(headings, axis=1)
+        note = "Pooled by Rubin's rules. FMI is the fraction of missing information."
+        return Summary("Pooled results", {"Analyses": self.n_imputations}, {"Estimates": table}, [note])
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+
+def _read(result: Any) -> tuple[pd.Series, np.ndarray]:
+    """Give the estimates of one analysis as a vector, and their covariance matrix."""
+    if not hasattr(result, "cov_params"):
+        raise ModelError(f"pool takes fitted results with params and cov_params(), not a {type(result).__name__}.")
+    params = result.params
+    if np.ndim(params) == 2:  # Equation by equation, as a multinomial model's covariance matrix has them.
+        params = pd.DataFrame(params).unstack()
+    params = pd.Series(params, dtype=float)
+    return params, np.reshape(np.asarray(result.cov_params(), float), (len(params), len(params)))
+
+
+def pool(results: Iterable[Any]) -> PooledResults:
+    """Combine the same analysis of several plausible values or imputations, by Rubin's rules.
+
+    Parameters
+    ----------
+    results : iterable
+        Two or more fits of statsmodels or explirt, or any objects with ``params`` and ``cov_params()``. Robust
+        covariances carry over, and so do the degrees of freedom of fits that use t tests.
+
+    Returns
+    -------
+    PooledResults
+    """
+    if not isinstance(results, Iterable):
+        raise ModelError("pool takes a list of fitted results, one for each plausible value.")
+    first, estimates, total, df = None, [], 0.0, np.inf
+    for result in results.values() if isinstance(results, Mapping) else results:
+        params, covariance = _read(result)
+        if first is None:
+            first, names = result, params.index
+        if len(odd := names.symmetric_difference(params.index)):
+            raise ModelError(f"Only some of the results have {listing(odd)}. Run the same analysis on each value.")
+        order = np.arange(len(names)) if names.equals(params.index) else params.index.get_indexer(names)
+        estimates.append(params.to_numpy()[order])
+        total += covariance[np.ix_(order, order)]
+        if getattr(result, "use_t", False):
+            df = min(df, getattr(result, "df_resid_inference", None) or result.df_resid)
+    if len(estimates) < 2:
+        raise ModelError(f"pool needs two or more results to see how they vary, and got {len(estimates)}.")
+    return PooledResults(pd.DataFrame(estimates, columns=names), np.asarray(total) / len(estimates), df, first)

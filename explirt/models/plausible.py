@@ -1,0 +1,60 @@
+"""Plausible values of a GLMM."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from explirt.errors import LimitError, require_count
+from explirt.measurement.plausible import plausible_values, with_silent_persons
+from explirt.measurement.scale import require_person_factors
+from explirt.models.prediction import GLMMPrediction
+from explirt.models.scoring import Scoring
+from explirt.numerics.threads import Threads
+
+MAX_VALUES = 200_000_000
+
+
+class PlausibleValues(GLMMPrediction, Scoring):
+    """Draws from the persons' posteriors."""
+
+    def plausible_values(
+        self, n: int = 10, *, data: Any = None, seed: Any = None, n_jobs: int | None = None
+    ) -> pd.DataFrame:
+        """Draw each person's place on the latent scale from its posterior, for analyses that `explirt.pool` combines.
+
+        The scale is that of `scores`. The draws are independent and continuous, and do not assume a normal
+        posterior. Only differences that the model holds survive in them, so put the covariates of later analyses
+        into it. The parameters are taken as known; the effects of groups of persons, such as schools, are drawn too.
+
+        Parameters
+        ----------
+        n : int
+            Draws for each person.
+        data : DataFrame, optional
+            Other persons, laid out as the fitted data. In either frame a person whose responses are all missing
+            gets draws from the distribution that their covariates give.
+        seed : int or Generator, optional
+        n_jobs : int, optional
+            Threads; all cores by default. The draws do not depend on it.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by person, with the columns ``theta_1``, ``theta_2`` and so on for each factor. Columns that end
+            in the same number are one joint draw.
+        """
+        require_count("n", n)
+        fitted, rng, model = self._on_rows(data, responses=True), np.random.default_rng(seed), self.model
+        require_person_factors(fitted, "plausible_values()")
+        if (everyone := with_silent_persons(fitted.design)) is not None:
+            fitted = self._on_rows(everyone, responses=True)
+        if n * len(fitted.design.units.first) * len(fitted.factors) > MAX_VALUES:
+            raise LimitError(f"n={n} would make more than {MAX_VALUES:,} values. Take fewer at a time.")
+        with Threads(n_jobs) as threads:
+            crossed_draws = []
+            if self.latent_scale.nested:
+                beta = model.chart.coefficients(self.estimate.x)
+                drawn = model.likelihood(threads).draw_effects(beta, self.estimate.rule, n, rng)
+                crossed_draws = [dict(zip(fitted.crossed, effects, strict=True)) for effects in drawn]
+            return plausible_values(fitted, self.latent_scale, n, rng, threads, crossed_draws)

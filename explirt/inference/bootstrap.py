@@ -11,7 +11,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from explirt.design.design import Design
 from explirt.design.fitted import FittedDesign
 from explirt.design.response import Observed
-from explirt.engine.fit import Estimate, Search, estimate
+from explirt.engine.fit import Estimate, estimate
+from explirt.engine.search import Search
 from explirt.errors import LimitError, ModelError, listing, warn
 from explirt.inference.intervals import require_alpha
 from explirt.inference.refits import refined_itself
@@ -165,7 +166,8 @@ def run_replicates(
     """Run a job that returns a value and what went wrong; give the values, and the failures with a warning."""
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
         raise ModelError(f"n={n!r} is not a number of replicates. Give a whole number from 1.")
-    values, notes = zip(*run_jobs(job, spawn_seeds(seed, n), "Bootstrap", n_jobs, progress), strict=True)
+    with Threads(n_jobs):  # Checks n_jobs, and keeps BLAS from fighting the workers.
+        values, notes = zip(*run_jobs(job, spawn_seeds(seed, n), "Bootstrap", n_jobs, progress), strict=True)
     failures = pd.Series(notes, pd.RangeIndex(n, name="replicate"), name="failure").loc[lambda texts: texts != ""]
     if len(failures):
         message = f"{len(failures)} of {n} replicates had a failure, such as: {failures.iloc[0]}. See .failures."

@@ -31,8 +31,8 @@ def critical_value(alpha: float, df: float | None) -> float:
 def bounded_intervals(estimates: np.ndarray, errors: np.ndarray, ranges: np.ndarray, critical: float) -> np.ndarray:
     """Give Wald intervals on a scale without bounds: the log above one bound, and the logit between two.
 
-    For a correlation the logit is Fisher's z. Within about one standard error of a bound that scale would give
-    absurdly wide intervals, so there the plain interval is cut at the bound.
+    For a correlation the logit is Fisher's z. That scale never reaches a bound and stretches far to the other side,
+    so within two standard errors of one, where the data allow the bound itself, the plain interval is cut there.
 
     Parameters
     ----------
@@ -47,7 +47,7 @@ def bounded_intervals(estimates: np.ndarray, errors: np.ndarray, ranges: np.ndar
         above, below = value - low, high - value
         stretch = np.exp(sides * error * (1 / above + 1 / below))
         curved = np.where(np.isfinite(high), low + (high - low) / (1 + below / above / stretch), low + above * stretch)
-    clear = np.isfinite(low) & (error > 0) & (error < np.minimum(above, below))
+    clear = np.isfinite(low) & (error > 0) & (2 * error < np.minimum(above, below))
     return np.where(clear, curved, plain)
 
 

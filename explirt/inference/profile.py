@@ -16,7 +16,8 @@ from explirt.numerics.newton import Evaluation
 from explirt.numerics.threads import Threads
 
 _STIFFNESS = 2000.0  # The penalty's curvature, over the squared distance from the estimate.
-_DOUBLINGS = 8
+_WIDENINGS = 8
+_STEP = 1e-6
 
 
 class Bound(NamedTuple):
@@ -49,16 +50,28 @@ class _Held:
 
     def __init__(self, chart: Any, position: int, target: float, stiffness: float) -> None:
         self.chart, self.position, self.target, self.stiffness = chart, position, target, stiffness
-        self.coefficients, self.spreads = chart.coefficients, chart.spreads
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.chart, name)
 
     def miss(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the parameter minus its target, and its gradient."""
         slope = self.chart.params_jacobian(x)[[self.position]].toarray()[0]
         return float(self.chart.params(x)[self.position] - self.target), slope
 
+    def curvature(self, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        """Give the parameter's second derivatives, which an SD or a correlation has in a few coordinates."""
+        second = np.zeros((len(x), len(x)))
+        for j in np.flatnonzero(self.miss(x + _STEP)[1] != slope):
+            second[j] = (self.miss(x + _STEP * (np.arange(len(x)) == j))[1] - slope) / _STEP
+        return (second + second.T) / 2
+
     def pull_back(self, x: np.ndarray, in_beta: Evaluation) -> Evaluation:
+        """Apply the chart's chain rule, and subtract the penalty."""
         plain, (miss, slope), k = self.chart.pull_back(x, in_beta), self.miss(x), self.stiffness
-        information = None if plain.information is None else plain.information + k * np.outer(slope, slope)
+        information = plain.information
+        if information is not None:
+            information = information + k * (np.outer(slope, slope) + miss * self.curvature(x, slope))
         return Evaluation(plain.value - k * miss**2 / 2, plain.gradient - k * miss * slope, information)
 
 
@@ -94,9 +107,11 @@ class Profile:
             return float(np.sqrt(2 * max(top - value, 0.0)) - bound.root)
 
         inside, outside = 0.0, min(abs(bound.guess), room / 2)
-        for _ in range(_DOUBLINGS if room > 0 else 0):
+        for _ in range(_WIDENINGS if room > 0 else 0):
             if excess(outside) > 0:
                 found = optimize.brentq(excess, inside, outside, xtol=1e-12 * outside, rtol=1e-3)
+                if (np.abs(visited[found]) > np.maximum(chart.limits, 1.1 * np.abs(estimate.x))).any():
+                    break  # The fall is due to the search's fence against slopes that run away.
                 return float(chart.params(visited[found])[bound.position])
             if outside == room:
                 break
@@ -113,7 +128,7 @@ class Profile:
         # Setting it also leaves a boundary, where it has no slope. That fails if other correlations must give way.
         with suppress(ModelError):
             x = chart.locate({chart.parameters.names[held.position]: held.target - miss / _STIFFNESS}, "", x)
-        optimum = resume(likelihood, held, self.estimate, 200).climb(x, rule, 1e-5, reuse=10)
+        optimum = resume(likelihood, held, self.estimate, 200).climb(x, rule, 1e-4, reuse=10)
         if not optimum.converged:
             raise FloatingPointError
         return optimum.x, optimum.evaluation.value + held.stiffness * held.miss(optimum.x)[0] ** 2 / 2

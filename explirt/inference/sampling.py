@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from explirt.data.frames import as_pandas, code_labels, get_column, numeric_values
+from explirt.data.frames import as_pandas, code_labels, get_column
 from explirt.design.design import Design
 from explirt.design.table import Classes, Column
 from explirt.errors import DataError, ModelError, listing, require_choice
@@ -195,11 +195,13 @@ def _replicate_matrix(design: Design, frame: pd.DataFrame) -> np.ndarray:
         raise DataError(f"The replicate weights lack the persons {listing(persons[at < 0], 4)}. {cure}")
     if frame.shape[1] < 2:
         raise DataError("The replicate weights need at least two columns, one for each replicate.")
-    matrix = np.array([numeric_values(column, "a replicate weight")[at] for _, column in frame.items()])
-    if (bad := ~(matrix >= 0).all(axis=1) | ~matrix.any(axis=1)).any():
+    if text := [name for name, dtype in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]:
+        raise DataError(f"The replicate weights {listing(text)} are not numbers. Keep only the replicates' columns.")
+    matrix = frame.to_numpy(float, na_value=np.nan).T.take(at, axis=1)
+    if (bad := ~(np.isfinite(matrix) & (matrix >= 0)).all(axis=1) | ~matrix.any(axis=1)).any():
         raise DataError(
-            f"The replicate weights {listing(frame.columns[bad])} have missing or negative values, or only zeros. "
-            "Correct them."
+            f"The replicate weights {listing(frame.columns[bad])} have missing, infinite or negative values, or only "
+            "zeros. Correct them."
         )
     matrix *= 1.0 if design.counts is None else design.counts
     full = np.ones(len(at)) if design.weights is None else design.weights

@@ -29,8 +29,8 @@ class GLMMCovariance(GLMMEstimates):
         names, description = np.array(self.model.param_names, object), sampling.description
         if sampling.cov_type != "nonrobust" and len(self.model.chart) and np.isfinite(self.llf):
             found = self._estimate_covariance(sampling, threads, progress)
-            # On a boundary every score is 0, and so the sandwich would be.
-            lacking = found.unsupported | (np.isin(names, self.boundary) & (sampling.replicates is None))
+            # On a boundary every score is 0, so the sandwich would be 0 too, and no replicate would move.
+            lacking = found.unsupported | np.isin(names, self.boundary)
             found.params[lacking, lacking] = np.nan
             self.use_covariance(found.x, found.params)
             if found.unsupported.any():

@@ -133,6 +133,13 @@ class GLMMIntervals(GLMMEstimates):
         params = pd.Series(self.params, self.model.param_names)
         return delta_method(function, params, self.cov_params_default, self._df, alpha)
 
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
+        """Test linear constraints one at a time: a matrix, or text such as ``"situ[T.self] = mode[T.want]"``."""
+        test = super().t_test(r_matrix, cov_p, use_t)
+        if not np.all(test.sd > 0):
+            raise ModelError("A constraint has no variance, since fixed= or equal= already decides it. Leave it out.")
+        return test
+
     def _constraints(self, hypothesis: Any) -> Any:
         """Also read ``"country[*] = 0"``, alone or in a list, as one constraint for each name that it matches."""
         texts, names = [hypothesis] if isinstance(hypothesis, str) else hypothesis, self.model.param_names

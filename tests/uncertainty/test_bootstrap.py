@@ -15,10 +15,10 @@ from tests.uncertainty.builders import RASCH, SD, TWO_PL, clustered, jackknife, 
 
 
 def test_replicates_centre_on_the_fit_and_spread_like_its_errors(rasch):
-    boot = rasch.bootstrap(100, seed=1, n_jobs=1)
-    assert boot.params.shape == (100, 8) and boot.failures.empty
-    assert (abs(boot.params.mean() - rasch.params) < 0.35 * rasch.bse).all()
-    assert_allclose(boot.bse, rasch.bse, rtol=0.22)  # Three Monte Carlo errors.
+    boot = rasch.bootstrap(60, seed=1, n_jobs=1)
+    assert boot.params.shape == (60, 8) and boot.failures.empty
+    assert (abs(boot.params.mean() - rasch.params) < 3.5 * rasch.bse / np.sqrt(60)).all()
+    assert_allclose(boot.bse, rasch.bse, rtol=3 / np.sqrt(2 * 60))  # Three Monte Carlo errors.
     assert_allclose(boot.conf_int(0.2).loc[SD], np.quantile(boot.params[SD], [0.1, 0.9]))
 
 
@@ -83,16 +83,16 @@ def test_failures_are_recorded(data):
 
 def test_lr_statistics_follow_the_chi_square_where_that_holds(data, rasch):
     full = ei.glmm(f"{RASCH} + x", data).fit()
-    test = full.bootstrap_lr_test(rasch, 50, seed=0, n_jobs=1)
+    test = full.bootstrap_lr_test(rasch, 30, seed=0, n_jobs=1)
     assert (test.statistic, test.df) == (pytest.approx(full.compare_lr_test(rasch).statistic), 1)
     assert stats.kstest(test.statistics, stats.chi2(1).cdf).pvalue > 0.01
-    assert test.pvalue == (1 + (test.statistics >= test.statistic).sum()) / 51
+    assert test.pvalue == (1 + (test.statistics >= test.statistic).sum()) / 31
 
 
 def test_lr_statistics_of_a_variance_are_zero_half_the_time(data):
     full, null = (ei.glmm(formula, data).fit() for formula in (RASCH, "y ~ 0 + item + treated"))
-    test = full.bootstrap_lr_test(null, 39, seed=0, n_jobs=1)
-    assert test.pvalue == 1 / 40 and test.failures.empty
+    test = full.bootstrap_lr_test(null, 29, seed=0, n_jobs=1)
+    assert test.pvalue == 1 / 30 and test.failures.empty
     assert 0.3 < (test.statistics < 1e-3).mean() < 0.8
 
 

@@ -10,7 +10,7 @@ import explirt as ei
 from explirt.errors import ModelError
 from explirt.inference.intervals import bounded_intervals
 from tests.shared import needs_reference, read_data
-from tests.uncertainty.builders import RASCH, SD, TWO_PL, clustered
+from tests.uncertainty.builders import RASCH, SD, TWO_PL, clustered, survey
 
 Z = stats.norm.ppf([0.025, 0.975])
 CORRELATION = "corr[person,half[a],half[b]]"
@@ -45,11 +45,11 @@ def test_wald_tests_take_any_name(data):
 
 def test_intervals_are_symmetric_on_the_unbounded_scale():
     ranges = np.array([[0, np.inf], [-1, 1], [0, 1], [-np.inf, np.inf]])
-    ends = bounded_intervals(np.array([0.5, 0.8, 0.2, 3.0]), np.full(4, 0.1), ranges, Z[1])
-    assert_allclose(ends[0], 0.5 * np.exp(Z * 0.1 / 0.5))
-    assert_allclose(ends[1], np.tanh(np.arctanh(0.8) + Z * 0.1 / (1 - 0.8**2)))
-    assert_allclose(ends[2], special.expit(special.logit(0.2) + Z * 0.1 / 0.16))
-    assert_allclose(ends[3], 3 + 0.1 * Z)
+    ends = bounded_intervals(np.array([0.5, 0.8, 0.2, 3.0]), np.full(4, 0.05), ranges, Z[1])
+    assert_allclose(ends[0], 0.5 * np.exp(Z * 0.05 / 0.5))
+    assert_allclose(ends[1], np.tanh(np.arctanh(0.8) + Z * 0.05 / (1 - 0.8**2)))
+    assert_allclose(ends[2], special.expit(special.logit(0.2) + Z * 0.05 / 0.16))
+    assert_allclose(ends[3], 3 + 0.05 * Z)
 
 
 def test_intervals_hold_the_estimate_and_stay_in_range():
@@ -118,6 +118,13 @@ def test_a_fit_held_at_an_end_is_just_rejected(halves, formula, name, n_quad):
         assert statistic < Z[1] ** 2 if end == 1 else statistic == pytest.approx(Z[1] ** 2, abs=0.03)
 
 
+def test_profiles_pass_through_a_singular_covariance():
+    data = survey(1, schools=30).assign(half=lambda rows: rows["item"] < "i3")
+    table = ei.glmm("y ~ item + (0 + C(half) | person)", data).fit().profile_conf_int()
+    assert (table["lower"] < table["estimate"]).all() and (table["estimate"] < table["upper"]).all()
+    assert table["upper"].iloc[-1] == 1
+
+
 def test_profiling_a_loading_does_not_free_the_scale(data):
     fit, name = ei.glmm(TWO_PL, data).fit(), "load[theta,item[i2]]"
     end = fit.profile_conf_int(name).loc[name, "upper"]
@@ -143,8 +150,9 @@ def test_delta_method(rasch):
     assert_allclose(rasch.delta_method(lambda p: p)["se"], rasch.bse)
 
 
-def test_bad_requests(rasch):
+def test_bad_requests(data, rasch):
     for call, match in [
+        (lambda: ei.glmm(RASCH, data, fixed={"treated": 1}).fit().t_test("treated = 0"), "no variance"),
         (lambda: rasch.conf_int(95), "alpha=95"),
         (lambda: rasch.profile_conf_int("treatd"), "Did you mean 'treated'"),
         (lambda: rasch.delta_method("treated"), "Give a function"),

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from explirt.design.fitted import FittedDesign
+from explirt.design.parameters import Parameters
 from explirt.errors import ModelError, listing
 from explirt.families.calling import D1, D2
 from explirt.families.contract import Family
@@ -39,12 +40,16 @@ class Curves:
     @classmethod
     def of(cls, fitted: FittedDesign) -> "Curves":
         """Read the family's coefficients from a fit."""
-        response = fitted.design.recipe.response
+        return cls.at(fitted.parameters, fitted.beta)
+
+    @classmethod
+    def at(cls, parameters: Parameters, beta: np.ndarray) -> "Curves":
+        """Read them from the coefficients."""
+        response = parameters.recipe.response
         sizes = response.present.sum(axis=1)
         sets, y = np.nonzero(np.arange(max(sizes.max(), 1)) < np.maximum(sizes, 1)[:, None])
-        outcomes = response.outcomes(y.astype(float), np.ones(len(y)), sets, fitted.parameters.own_start)
-        own = fitted.beta[fitted.parameters.own]
-        return cls(response.family, sizes, outcomes.table(fitted.beta), outcomes.own_index, own)
+        outcomes = response.outcomes(y.astype(float), np.ones(len(y)), sets, parameters.own_start)
+        return cls(response.family, sizes, outcomes.table(beta), outcomes.own_index, beta[parameters.own])
 
     @property
     def has_categories(self) -> bool:
@@ -60,7 +65,7 @@ class Curves:
         """Give `Family.evaluate` as (n, categories, lines, points), with the probability in place of its log."""
         lines = self.lines(sets)
         values = self.family.evaluate(self.table, lines.ravel(), np.repeat(eta, lines.shape[1], axis=0), order)
-        values = values.reshape(*lines.shape, -1, eta.shape[1])
+        values = values.reshape(*lines.shape, *values.shape[1:])
         np.exp(values[:, :, 0], out=values[:, :, 0])
         values[np.arange(lines.shape[1]) >= self.sizes[sets, None]] = 0.0
         return values

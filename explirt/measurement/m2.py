@@ -15,6 +15,7 @@ import pandas as pd
 from scipy import linalg, optimize, special, stats
 
 from explirt.errors import LimitError, ModelError
+from explirt.inference.intervals import require_alpha
 from explirt.measurement.moments import ImpliedMoments, MomentList
 
 MAX_ITEMS = 150
@@ -208,8 +209,7 @@ def m2_test(parts: Sequence[MomentResiduals], alpha: float = 0.1) -> M2Test:
     alpha : float
         One minus the level of the RMSEA's interval.
     """
-    if not 0 < alpha < 1:
-        raise ModelError(f"alpha={alpha!r} must lie between 0 and 1.")
+    require_alpha(alpha)
     whitened = np.vstack([_whiten(part) for part in parts])
     residual, basis = whitened[:, 0], _column_basis(whitened[:, 1:])
     statistic, df = float(np.sum((residual - basis @ (basis.T @ residual)) ** 2)), len(residual) - basis.shape[1]

@@ -101,7 +101,7 @@ class Rows:
     def _by_person(self, values: np.ndarray) -> sparse.csr_array:
         """Give the matrix with a line for each row, which has its values in the columns of its person."""
         width = len(values)
-        values = values.reshape(width, -1).T
+        values = values.reshape(width, self.person.size).T
         if width == 1:
             entries = values[:, 0], self.person.ravel(), np.arange(len(values) + 1)
         else:

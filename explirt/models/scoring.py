@@ -1,7 +1,7 @@
 """Scores and their precision."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from explirt.design.fitted import FittedDesign
 from explirt.engine.rules import LAPLACE
 from explirt.errors import ModelError, require_choice
 from explirt.measurement import loadings, precision
-from explirt.measurement.items import Items, view_items
+from explirt.measurement.items import Curves, Items, view_items
 from explirt.measurement.likelihood_scores import likelihood_scores
 from explirt.measurement.scale import LatentScale, learn_scale, require_person_factors
 from explirt.measurement.score_tables import sum_score_table
@@ -32,12 +32,21 @@ class Scoring(GLMMEstimates):
     @cached_property
     def item_view(self) -> Items:
         """Each item's intercept, slopes, probabilities and information along the latent scale."""
-        return view_items(self._with_persons("An analysis of items"), self.latent_scale)
+        model, fit = self.model, cast(Any, self)
+        beta = model.parameters.coefficients(model.chart.working(self.estimate.x))
+        return Items(**fit._from_data("item_view"), curves=Curves.at(model.parameters, beta))
 
     @cached_property
     def latent_population(self) -> Population:
         """The fitted persons' mean on the latent scale, and its covariance within and between covariates' values."""
-        return describe_population(self._with_persons("The latent scale"), self.latent_scale)
+        return Population(**cast(Any, self)._from_data("latent_population"))
+
+    def _describe_items(self) -> dict[str, Any]:
+        view = view_items(self._with_persons("An analysis of items"), self.latent_scale)
+        return {name: value for name, value in vars(view).items() if name != "curves"}
+
+    def _describe_population(self) -> dict[str, Any]:
+        return describe_population(self._with_persons("The latent scale"), self.latent_scale)._asdict()
 
     def _with_persons(self, what: str, data: Any = None) -> FittedDesign:
         fitted = self.on(data)

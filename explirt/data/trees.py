@@ -147,8 +147,8 @@ class ItemTree:
         results: Any,
         data: Any,
         *,
+        effects: str = "conditional",
         prepare: Callable[[pd.DataFrame], pd.DataFrame] | None = None,
-        **predict_options: Any,
     ) -> pd.DataFrame:
         """Give the probability of each original category: the product of its branches' probabilities.
 
@@ -158,11 +158,10 @@ class ItemTree:
             A model fitted to the output of `recode`.
         data : DataFrame
             Rows as they were before recoding; no response is needed.
+        effects : {"conditional", "zero", "average"}
+            As in ``results.predict``. The average is that of the whole product, since a person's nodes are dependent.
         prepare : callable, optional
             Adds to a frame the columns that were derived from ``node`` after recoding, and returns it.
-        **predict_options
-            Passed to ``results.predict``. The nodes are independent only at given values of the random effects, so
-            the prediction must not average over those.
 
         Returns
         -------
@@ -172,19 +171,28 @@ class ItemTree:
         frame = as_pandas(data)
         rows, nodes = np.divmod(np.arange(len(frame) * len(self.nodes)), len(self.nodes))
         expanded = self._at_nodes(frame, rows, nodes, frame.shape[1])
-        predicted = results.predict(prepare(expanded) if prepare else expanded, which="prob", **predict_options)
-        codes = list(range(self._branches.max() + 1))
+        expanded = prepare(expanded) if prepare else expanded
+        if len(expanded) != len(rows):
+            raise DataError("prepare must return the rows that it is given, in their order, with columns added.")
+        predicted, codes = (
+            results.predict(expanded, which="prob", effects=effects),
+            list(range(self._branches.max() + 1)),
+        )
         if list(predicted.columns) != codes:
             raise ModelError(
                 f"The model has the responses {listing(predicted.columns)}, but the tree has the branches "
                 f"{listing(codes)}. Fit the model to this tree's recode()."
             )
         by_node = predicted.to_numpy(float).reshape(len(frame), len(self.nodes), len(codes))
-        product = np.ones((len(frame), len(self.categories)))
-        for category, node in zip(*np.nonzero(self._branches != NOT_VISITED), strict=True):
-            product[:, category] *= by_node[:, node, self._branches[category, node]]
         self._require_all_branches(by_node)
-        return pd.DataFrame(product, frame.index, self.categories)
+        visited = self._branches != NOT_VISITED
+        if effects == "average":
+            chances = results._averaged_paths(expanded, np.where(visited, self._branches, -1))
+        else:
+            chances = np.where(visited, by_node[:, np.arange(len(self.nodes)), self._branches * visited], 1).prod(
+                axis=2
+            )
+        return pd.DataFrame(chances, frame.index, self.categories)
 
     def _require_all_branches(self, by_node: np.ndarray) -> None:
         """Shared thresholds would give a binary node some chance of a branch that only an ordinal node has."""

@@ -158,7 +158,7 @@ class Factor:
         return np.concatenate([self._lead_inverse @ lead - self._slopes @ rest, rest])
 
     def draw(self, z: np.ndarray) -> np.ndarray:
-        """Turn standard normal columns into ones whose covariance is the inverse: the tail, then the blocks given it."""
+        """Give standard normal columns the inverse as their covariance: the tail, then the blocks given it."""
         rest = linalg.solve_triangular(self._root, z[self.shape.n_lead :], trans="T", lower=True)
         lead, values, at, row = -self._slopes @ rest, self._lead_inverse.data, 0, 0
         for size, run in groupby(self.shape.sizes.tolist()):

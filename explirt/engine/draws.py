@@ -3,7 +3,8 @@
 A proposal for u is a multivariate t at the posterior's mode and curvature or, one time in eight, the prior. The ratio w
 of the posterior to that mixture is bounded, also where a lower asymptote makes a second mode. The bound is found as
 the largest w in a pilot sample (Caffo, Booth and Davison, 2002), which runs until no point holds more than a small
-share of the summed w. The mass that lies above the bound is then a fraction of that share.
+share of the summed w. The mass that lies above the bound is then a fraction of that share. A
+second mode may lie where few proposals fall, so under an asymptote the bound is first sought along each axis.
 """
 
 import math
@@ -15,6 +16,7 @@ from explirt.engine.kernels.mode import fold
 from explirt.engine.kernels.records import VALUE
 from explirt.engine.likelihood import Likelihood
 from explirt.engine.rules import LAPLACE
+from explirt.families.binomial import Guessing
 from explirt.families.calling import BATCH, D2, TAU, call_family, n_lines
 from explirt.numerics.jit import kernel
 from explirt.numerics.lane_math import exp, exp_of_negative, log
@@ -37,6 +39,7 @@ class _Task(NamedTuple):
     share: np.ndarray  # By pattern: the largest share of the pilot's weight that one point had.
     most_share: float
     df: float
+    n_scouted: int  # The dimensions along which a second mode is sought.
 
 
 class _Space(NamedTuple):
@@ -98,7 +101,7 @@ def _curvature(rows: Any, task: Any, space: Any, p: int) -> float:
 
 @inlined
 def _propose(rows: Any, task: Any, space: Any, p: int, rng: Any) -> None:
-    """Fill ``u`` and ``theta``."""
+    """Fill ``u``."""
     u, z, size = space.u, space.z, rows.n_dims + 1
     for i in range(_POINTS):
         from_prior = rng.random() < _FROM_PRIOR
@@ -113,18 +116,26 @@ def _propose(rows: Any, task: Any, space: Any, p: int, rng: Any) -> None:
                 z[d, q] -= space.root[e, d] * z[e, q]
             z[d, q] /= space.root[d, d]
             u[d, q] = if_below(space.from_prior[q], 0.5, task.modes[p, d] + z[d, q], u[d, q])
-        for k in range(1, rows.n_factors + 1):
-            space.theta[k, q] = 0.0
-            for s in range(rows.slot_start[k], rows.slot_start[k + 1]):
-                space.theta[k, q] += space.affine[k, rows.slot_dim[s]] * u[rows.slot_dim[s], q]
+
+
+@inlined
+def _scout(rows: Any, task: Any, space: Any, p: int, axis: int) -> None:
+    """Fill ``u`` with a line through the mode that spans the prior."""
+    for i in range(_POINTS):
+        for d in range(1, rows.n_dims + 1):
+            space.u[d, i] = 10.0 * (i / (_POINTS - 1) - 0.5) if d == axis else task.modes[p, d]
 
 
 @inlined
 def _weigh(rows: Any, task: Any, space: Any, p: int, height: float, log_det: float, t_constant: float) -> None:
-    """Fill ``weight``, on a scale on which it is about 1 at the mode."""
+    """Fill ``theta``, and ``weight`` on a scale on which it is about 1 at the mode."""
     value, size = space.value, rows.n_dims + 1
     for q in lanes(_POINTS):
         value[0, q], value[1, q] = 0.0, 1.0
+        for k in range(1, rows.n_factors + 1):
+            space.theta[k, q] = 0.0
+            for s in range(rows.slot_start[k], rows.slot_start[k + 1]):
+                space.theta[k, q] += space.affine[k, rows.slot_dim[s]] * space.u[rows.slot_dim[s], q]
     for batch in range(rows.start[p], rows.start[p + 1], BATCH):
         count = min(BATCH, rows.start[p + 1] - batch)
         for r in range(count):
@@ -159,6 +170,11 @@ def _draw(data: Any, job: Any, scratch: Any, rng: Any, first: int, last: int) ->
         for d in range(1, rows.n_dims + 1):
             log_det += math.log(space.root[d, d])
         line, tried, total, largest, in_pilot = task.first_draw[p], 0, 0.0, 0.0, True
+        for axis in range(1, task.n_scouted + 1):
+            _scout(rows, task, space, p, axis)
+            _weigh(rows, task, space, p, height, log_det, t_constant)
+            for i in range(_POINTS):
+                largest = max(largest, space.weight[i])
         budget = _LONGEST_PILOT * (2 + task.first_draw[p + 1] - line)
         while line < task.first_draw[p + 1] and tried < budget:
             _propose(rows, task, space, p, rng)
@@ -202,6 +218,7 @@ def posterior_draws(
         share=np.empty(len(patterns)),
         most_share=1 / (50 * min(rows.n_dims, 3)),
         df=4.0 + rows.n_dims,
+        n_scouted=rows.n_dims * isinstance(patterns.outcomes.family, Guessing),
     )
 
     def run(chunk: tuple[int, np.random.Generator]) -> None:

@@ -121,7 +121,7 @@ def pool(results: Iterable[Any]) -> PooledResults:
         params, covariance = _read(result)
         if first is None:
             first, names = result, params.index
-        if len(odd := names.symmetric_difference(params.index)):
+        if len(odd := names.symmetric_difference(params.index, sort=False)):
             raise ModelError(f"Only some of the results have {listing(odd)}. Run the same analysis on each value.")
         order = np.arange(len(names)) if names.equals(params.index) else params.index.get_indexer(names)
         estimates.append(params.to_numpy()[order])

@@ -108,6 +108,18 @@ class Predictor:
             variance += np.einsum("rd,rd->r", term.spread, term.spread) if self.averaged else 0.0
         return mean, variance
 
+    def covariances(self, rows: np.ndarray) -> np.ndarray:
+        """Give the covariance matrix of each line of ``rows``, over the effects.
+
+        Rows share an effect unless a grouping column tells them apart, as in ``(1 | item:node)``.
+        """
+        design, total = self.fitted.design, np.zeros((*rows.shape, rows.shape[1]))
+        for t, term in enumerate(self._terms(slice(None))):
+            given = [name for name in design.recipe.terms[t].bar.grouping if name in design.table.columns]
+            level, spread = design.table.classes(given).codes[rows], term.spread[self.cases.codes[rows]]
+            total += spread @ spread.mT * (level[:, :, None] == level[:, None])
+        return total
+
     def effect_slopes(self, cases: slice, key: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Give what multiplies some terms' estimated effects, which is 0 for a new level, and the levels."""
         rows = self.cases.first[cases]

@@ -14,6 +14,7 @@ from explirt.errors import DataWarning, ModelError, require_choice, warn
 from explirt.inference.expectation import Expectation
 from explirt.inference.margins import Changes, default_variables, estimate_margins
 from explirt.inference.margins_table import Margins
+from explirt.inference.paths import averaged_paths
 from explirt.inference.prediction import by_row, predicted, require_row_by_row, residuals, simulated
 from explirt.inference.prediction_error import PredictionResults, with_errors
 from explirt.inference.predictor import Estimates, Predictor, estimated_effects
@@ -86,6 +87,10 @@ class GLMMPrediction(GLMMEstimates):
         predictor = self._predictor(data, effects)
         expectation = Expectation(predictor.fitted, which)
         return by_row(predicted(predictor, expectation), predictor.fitted.design, expectation.columns, data is not None)
+
+    def _averaged_paths(self, nodes: pd.DataFrame, branches: np.ndarray) -> np.ndarray:
+        """Serve `ItemTree.probabilities`; see `averaged_paths`."""
+        return averaged_paths(self._predictor(nodes, "average"), branches)
 
     def _distribution(self) -> Any:
         return stats.t(self.df_resid_inference) if self.use_t else stats.norm()

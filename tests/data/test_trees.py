@@ -130,9 +130,9 @@ def test_median_splits():
 def test_probabilities_multiply_along_paths():
     fit = FixedChances({"any": [0.2, 0.8], "strong": [0.75, 0.25]})
     data = pd.DataFrame({"item": ["a", "b"]}, index=[7, 7])
-    found = ei.ItemTree(LINEAR).probabilities(fit, data, prepare=lambda frame: frame.assign(z=1), option=3)
+    found = ei.ItemTree(LINEAR).probabilities(fit, data, prepare=lambda frame: frame.assign(z=1), effects="zero")
     pd.testing.assert_frame_equal(found, pd.DataFrame([[0.2, 0.6, 0.2]] * 2, index=[7, 7], columns=[0, 1, 2]))
-    assert (list(fit.seen[0]), *fit.seen[1:]) == (["item", "node", "z"], "prob", {"option": 3})
+    assert (list(fit.seen[0]), *fit.seen[1:]) == (["item", "node", "z"], "prob", {"effects": "zero"})
 
 
 def test_a_binary_node_with_a_third_branch_is_refused():

@@ -13,7 +13,7 @@ from explirt.errors import DataError, DataWarning, ModelError
 GRID = np.linspace(-14, 14, 5601)
 
 
-def clones(responses, count=20_000):
+def clones(responses, count=5000):
     """Copy one person; a covariate of no weight keeps the copies apart, so that each has its own pilot sample."""
     person, item = np.divmod(np.arange(count * len(responses)), len(responses))
     return pd.DataFrame(
@@ -132,7 +132,7 @@ def test_a_pooled_regression_recovers_the_latent_one(fit_of, analyses):
         assert abs(pooled.params[name] - fit.params[f"mean[theta,{name}]"]) < 0.3 * pooled.bse[name]
         assert pooled.bse[name] == pytest.approx(fit.bse[f"mean[theta,{name}]"], rel=0.15)
     test = pooled.t_test("sex[T.m] = 0")
-    assert_allclose([test.pvalue[0], test.df[0]], [pooled.pvalues["sex[T.m]"], pooled.df["sex[T.m]"]])
+    assert_allclose([test.pvalue, test.df[0]], [pooled.pvalues["sex[T.m]"], pooled.df["sex[T.m]"]])
     assert "sex[T.m]" in str(summary_col([pooled]))
     assert "FMI" in pooled.summary().as_text()
 

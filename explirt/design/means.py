@@ -75,9 +75,11 @@ def _anchored_cells(design: Design) -> np.ndarray:
     columns = recipe.fixed.term_columns
     if "1" in columns and not is_fixed[0]:  # A free intercept is already the mean.
         return held
+    loadings = [loading.formula for term in recipe.terms for loading in term.bar.loadings]
+    item = recipe.roles.item or recipe.spec.variables(loadings, design.table.columns)
     for term, at in columns.items():
         factors = terms_of(recipe.fixed.text)[term]
-        if factors and all((factor.bare or factor.labelled) in recipe.roles.item for factor in factors):
+        if factors and all((factor.bare or factor.labelled) in item for factor in factors):
             held |= abs(design.fixed[:, at]) @ is_fixed[at] > 0
     return held
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from explirt.bayes.extra import require
 from explirt.bayes.sampler import Chains
-from explirt.errors import ModelError, listing
+from explirt.errors import listing
+from explirt.inference.intervals import require_alpha
 
 _HIGHEST_RHAT = 1.01
 _LOWEST_ESS = 400
@@ -15,8 +16,7 @@ _LOWEST_ESS = 400
 
 def describe(draws: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """Return each column's ``mean``, ``sd`` and central interval from ``lower`` to ``upper``."""
-    if not 0 < alpha < 1:
-        raise ModelError(f"alpha={alpha!r} must lie between 0 and 1.")
+    require_alpha(alpha)
     lower, upper = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0)
     return pd.DataFrame({"mean": draws.mean(), "sd": draws.std(), "lower": lower, "upper": upper})
 

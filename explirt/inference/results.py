@@ -12,6 +12,7 @@ from statsmodels.base import model as base
 
 from explirt.errors import ModelError, listing
 from explirt.inference import comparison, storage
+from explirt.inference.intervals import require_alpha
 from explirt.inference.sample import Sample
 
 
@@ -208,6 +209,11 @@ class LikelihoodResults(base.LikelihoodModelResults):
                 raise ModelError(f"No term holds {part!r}. The terms are {listing(terms)}.")
             tests.append((part, identity[columns]))
         return super().wald_test_terms(True, [*tests, *(extra_constraints or [])], None, scalar)
+
+    def conf_int(self, alpha: float = 0.05) -> np.ndarray:
+        """Return each parameter's Wald interval, whose level is ``1 - alpha``."""
+        require_alpha(alpha)
+        return super().conf_int(alpha)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a tidy frame with a row for each parameter.

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from explirt.errors import DataError, ModelError, require_choice
+from explirt.inference.intervals import require_alpha
 from explirt.measurement.items import Items
 from explirt.measurement.rows import person_weights
 from explirt.plots import reading
@@ -148,8 +149,7 @@ def plot_ranef(
         Up to 80 levels are named. Of more than 2,000, that many are drawn, at even steps of rank.
     """
     reading.require_glmm(result)
-    if not (isinstance(alpha, float) and 0 < alpha < 1):
-        raise ModelError(f"alpha={alpha!r} must lie between 0 and 1, such as 0.05.")
+    require_alpha(alpha)
     table = result.ranef(group)
     effect = table.columns[0] if effect is None else effect
     require_choice("effect", effect, table.columns[: table.shape[1] // 2])

@@ -29,8 +29,8 @@ _ARGUMENTS = "formula person item thresholds latent_regression guessing offset t
 
 
 def _store_prior(name: str, prior: Any) -> dict[str, Any]:
-    family = getattr(prior, "dist", None)
-    if not isinstance(family, stats.rv_continuous) or type(getattr(stats, str(family.name), None)) is not type(family):
+    family = prior.dist if hasattr(prior, "dist") else prior
+    if family is prior or not isinstance(getattr(stats, str(family.name), None), type(family)):
         raise ModelError(
             f"priors[{name!r}] cannot be saved. Use one of scipy's named distributions, such as scipy.stats.norm(0, 1)."
         )

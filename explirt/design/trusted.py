@@ -13,9 +13,9 @@ from explirt.errors import ModelError
 
 _TRANSFORMS = "C I Q bs cc center cr cs exp exp10 exp2 lag log log10 log2 poly scale standardize"
 _CONTRASTS = "Treatment Sum Helmert Diff Poly"
-_NUMPY = """abs absolute arccos arcsin arcsinh arctan arctanh array cbrt ceil clip cos cosh e exp exp2 expm1 floor inf isin
-    isnan log log10 log1p log2 logical_and logical_not logical_or max maximum mean median min minimum nan pi power
-    reciprocal round sign sin sinh sqrt square std tan tanh where"""
+_NUMPY = """abs absolute arccos arcsin arcsinh arctan arctanh array cbrt ceil clip cos cosh e exp exp2 expm1 floor
+    inf isin isnan log log10 log1p log2 logical_and logical_not logical_or max maximum mean median min minimum
+    nan pi power reciprocal round sign sin sinh sqrt square std tan tanh where"""
 _MODULES = {"np": set(_NUMPY.split()), "contr": {"SAS", "custom", "diff", "helmert", "poly", "sum", "treatment"}}
 _METHODS = {"abs", "between", "clip", "isin", "max", "mean", "median", "min", "round", "std"}
 _SYNTAX = (

@@ -5,6 +5,7 @@ moments (`probes`), which least squares finds out. The Jacobian at that solution
 otherwise its null space shows which parameters are on a boundary or have lost their meaning.
 """
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,9 @@ def _kind(design: Design) -> tuple[str, str]:
 def _common_order(*designs: Design) -> list[np.ndarray]:
     """Sort each design's rows by the columns that both have, unless they are in one order already."""
     roles, tables = designs[0].recipe.roles, [design.table for design in designs]
+    for name, table in product(("person", *roles.person, *roles.item), tables):
+        if name in table.frame.columns:
+            table.add(name, "item=")
     shared = [
         name for name in dict.fromkeys([*roles.person, *roles.item, *tables[0].columns]) if name in tables[1].columns
     ]
@@ -100,14 +104,14 @@ def _solve(
     """Come as near the target as the model can, by Levenberg and Marquardt's method; return x and the differences."""
     here, damping, stalled = _probed(side, x, pairs, unit) - target, 0.01, 0
     for _ in range(200):
-        squares = here.value @ here.value
+        squares = np.sum(here.value**2)
         if np.abs(here.value).max() < 1e-11 or stalled >= 4 or damping > 1e8:
             break
         normal = (here.jacobian.T @ here.jacobian).toarray()
         normal[np.diag_indices(len(x))] += damping * np.sqrt(squares) + 1e-14 * normal.max()
         step = -linalg.lu_solve(linalg.lu_factor(normal), here.jacobian.T @ here.value)
         there = _probed(side, x + step, pairs, unit) - target
-        if (reached := there.value @ there.value) < squares:
+        if (reached := np.sum(there.value**2)) < squares:
             x, here, damping, stalled = x + step, there, damping / 4, (stalled + 1) * (reached > 0.98 * squares)
         else:
             damping = max(damping * 10, 0.01)

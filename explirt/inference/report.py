@@ -147,7 +147,7 @@ def _item_table(items: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
     family, columns = recipe.spec.family, dict[str, np.ndarray]()
     slopes = names("slope") if family.name == "nominal" or any(term.has_loadings for term in recipe.terms) else []
     used = ((items[slopes] != 0) | (items[[f"{name}_se" for name in slopes]] > 0).to_numpy()).to_numpy(bool)
-    if len(slopes) <= 3 or family.name == "nominal":
+    if len(slopes) <= max(2, used.sum(axis=1).max()) or family.name == "nominal":
         columns |= {name: np.where(has, cells(name), "") for name, has in zip(slopes, used.T, strict=True)}
     else:
         texts, factors = np.transpose([cells(name) for name in slopes]), np.array([name[6:-1] for name in slopes])

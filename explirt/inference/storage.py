@@ -71,11 +71,11 @@ def load(path: str | os.PathLike[str]) -> Any:
                 )
             module, name = _CLASSES[document["kind"]]
             state = _decode(document["state"], archive)
+        return getattr(import_module(module), name)._from_state(state)
     except ModelError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
         raise DataError(f"{path} is truncated, damaged or not a saved explirt fit ({error}). Save it again.") from None
-    return getattr(import_module(module), name)._from_state(state)
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -106,10 +106,12 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"array": [len(arrays) - 1]}
         case pd.Categorical():
             return tagged("categorical", value.codes, value.categories, value.ordered)
-        case pd.arrays.NumpyExtensionArray() if value.dtype.numpy_dtype != object:
-            return _encode(value.to_numpy(), arrays)
+        case pd.arrays.NumpyExtensionArray() if value.dtype.kind != "O":
+            return _encode(np.asarray(value), arrays)
         case np.ndarray() | pd.api.extensions.ExtensionArray():
-            codes, labels = pd.factorize(value)
+            # pandas 2 would warn that it infers a type for an extension array of objects.
+            plain = np.asarray(value) if type(value) is pd.arrays.NumpyExtensionArray else value
+            codes, labels = pd.factorize(plain)
             return tagged("labels", codes.astype(np.int32), list(labels))
         case pd.MultiIndex():
             return tagged("multiindex", [value.get_level_values(level) for level in range(value.nlevels)])

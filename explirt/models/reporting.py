@@ -4,16 +4,34 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from explirt.errors import ExplirtError, ModelError, require_choice
-from explirt.inference import items, report
+from explirt.data.frames import as_pandas
+from explirt.errors import DataError, ExplirtError, ModelError, listing, require_choice
+from explirt.inference import items, new_items, report, shares
 from explirt.inference.comparison import Nesting
+from explirt.inference.derived import Derived
+from explirt.inference.intervals import critical_value
 from explirt.inference.nesting import find_nesting
 from explirt.inference.summary import Summary
 from explirt.models.estimates import GLMMEstimates
 
 _FORMS = {"both": (), "slope_intercept": ("discrimination", "difficulty"), "difficulty": ("slope", "intercept")}
+
+
+def _coefficients(fit: Any) -> shares.Coefficients:
+    model, x = fit.model, fit.estimate.x
+    beta = Derived(model.parameters.coefficients(model.chart.working(x)), model.chart.jacobian(x))
+    padded = Derived.stack([beta, beta.constant(np.zeros(1))])
+    return shares.Coefficients(model.design, model.parameters, padded, fit._coordinate_covariance())
+
+
+def _standardized(fit: Any) -> dict[str, pd.DataFrame]:
+    scale = fit.latent_scale
+    nested = {t: scale.carriers(fit.on(), t) for t, _, _ in scale.nested}
+    return shares.standardized_effects(_coefficients(fit), scale.columns, scale.direction, nested)
+
 
 # What needs the fitted data, yet says nothing of any one person, and so is kept when the data are removed.
 DIGESTS: dict[str, Callable[[Any], Any]] = {
@@ -21,6 +39,14 @@ DIGESTS: dict[str, Callable[[Any], Any]] = {
     "item_params": lambda fit: items.item_parameters(
         fit.on(), items.find_items(fit.model.design), fit.params, fit.cov_params_default
     ),
+    "items": lambda fit: new_items.describe_items(fit.model.design),
+    "explained_item_variance": lambda fit: shares.explained_item_variance(
+        _coefficients(fit), items.find_items(fit.model.design)
+    ),
+    "variance_shares": lambda fit: shares.variance_shares(_coefficients(fit)),
+    "standardized_effects": _standardized,
+    "item_view": lambda fit: fit._describe_items(),
+    "latent_population": lambda fit: fit._describe_population(),
 }
 
 
@@ -40,6 +66,13 @@ class GLMMReports(GLMMEstimates):
                 raise
             return None
         return found.copy()
+
+    def _coordinate_covariance(self) -> np.ndarray:
+        """Give ``cov_x``, with NaN for the variance of what moves a parameter that has no standard error."""
+        lacking = np.isnan(self.bse) & ~np.isin(self.model.param_names, self.boundary)
+        lacking &= ~np.char.startswith(self.model.param_names, "corr[") | (not self.boundary)  # Beside an SD of 0.
+        own = np.isin(self.model.chart.leaders, self.model.parameters.shown[lacking])
+        return np.asarray(self.cov_x + np.diag(np.where(own, np.nan, 0.0)))
 
     @property
     def is_density(self) -> bool:
@@ -106,3 +139,80 @@ class GLMMReports(GLMMEstimates):
         require_choice("form", form, _FORMS)
         table = self._from_data("item_params")
         return table.loc[:, [not name.startswith(_FORMS[form]) for name in table.columns]]
+
+    def explained_item_variance(self) -> pd.DataFrame:
+        """Return how much of the variance of the items' easiness their covariates explain.
+
+        The model needs random item effects, such as ``(1 | item)``. The items' covariates are taken as fixed.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate`` and ``se`` of ``explained``, the variance over items of their fixed part; ``residual``, that
+            of their random effects; ``total``; and ``share_explained``.
+        """
+        return self._from_data("explained_item_variance")
+
+    def variance_shares(self) -> pd.DataFrame:
+        """Return each grouping factor's share of the variance that the fixed part leaves on the link's scale.
+
+        Returns
+        -------
+        DataFrame
+            A row for each grouping factor, with standard errors in columns that end in ``_se``. ``variance`` is
+            what it adds to the predictor of an average row. ``share`` is its part of the latent variance: that of
+            persons, of groups of persons and of groups within persons. It is NaN for a factor that crosses
+            persons, such as items. ``share_of_all`` counts those too. Neither counts the response's own noise.
+        """
+        return self._from_data("variance_shares")
+
+    def predict_difficulty(self, data: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """Predict the difficulty of new items from their covariates, in a model with random item effects.
+
+        Parameters
+        ----------
+        data : DataFrame
+            A row for each item, with the item covariates. An item or a group of items that the fit has seen keeps
+            its estimated effect; give a new item a new id, or leave the column out.
+        alpha : float
+            One minus the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            ``difficulty``, as in `item_params`, ``se``, ``lower`` and ``upper``, indexed like ``data`` and for
+            ordinal items by the step too. The interval allows for the item's own effect and for the error of the
+            coefficients. As in a regression on the items, it is a t interval with a corrected residual variance.
+        """
+        known, frame = self._from_data("items"), as_pandas(data)
+        fitted = self.on(frame.assign(**known["fillers"]), responses=False)
+        if len(fitted.design.table) < len(frame):
+            raise DataError(f"Some items lack {listing(fitted.design.table.missing)}. Fill these in, or drop them.")
+        new = items.Items(np.arange(len(frame)), frame.index, known["variables"])
+        table = items.item_parameters(fitted, new, self.params, self.cov_params_default)
+        return new_items.new_item_difficulties(table, known["count"], known["df"], alpha)
+
+    def standardized_effects(self, sd: str = "total", alpha: float = 0.05) -> pd.DataFrame:
+        """Return the effects of person covariates in standard deviations of the latent factor.
+
+        These are the coefficients of ``latent_regression`` and, without ``load()``, the fixed effects that are
+        constant within person. The covariates keep their own units.
+
+        Parameters
+        ----------
+        sd : {"total", "residual"}
+            The factor's SD over all persons, with their weights, or what the covariates leave of it. Groups' own
+            variances are averaged, and effects of groups of persons count where they are on the latent scale.
+        alpha : float
+            One minus the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            By factor and covariate: the raw ``effect``, the ``sd``, and their ratio as ``estimate``, with ``se``,
+            ``lower`` and ``upper``. These allow for the error of the SD, and take the covariates as fixed.
+        """
+        require_choice("sd", sd, ["total", "residual"])
+        table = self._from_data("standardized_effects")[sd]
+        margin = critical_value(alpha, self._df) * table["se"]  # type: ignore[attr-defined]
+        return table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin)

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import special
 
 from explirt.design.parameters import scatter
-from explirt.errors import ModelError
 from explirt.inference.expectation import Expectation, Expected
+from explirt.inference.intervals import require_alpha
 from explirt.inference.prediction import by_row
 from explirt.inference.predictor import Entries, Predictor, blocks
 
@@ -19,8 +19,7 @@ _NUMBERS = 4_000_000  # Rows times coordinates at a time.
 
 def critical_value(distribution: Any, alpha: float) -> Any:
     """Give the multiple of a standard error that makes an interval."""
-    if not 0 < alpha < 1:
-        raise ModelError(f"alpha={alpha!r} must lie between 0 and 1; 0.05 gives 95% intervals.")
+    require_alpha(alpha)
     return distribution.isf(alpha / 2)
 
 

@@ -235,9 +235,9 @@ class LikelihoodResults(base.LikelihoodModelResults):
 
     def _coefficient_table(self, positions: Any, alpha: float) -> pd.DataFrame:
         """Return rows of `summary_frame` under statsmodels' headings."""
-        letter = "t" if self.use_t else "z"
+        table, letter = self.summary_frame(alpha), "t" if self.use_t else "z"
         headings = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-        return self.summary_frame(alpha).iloc[positions].set_axis(headings, axis=1)
+        return table.iloc[positions].set_axis(headings, axis=1)
 
     def _fit_facts(self) -> dict[str, Any]:
         """Return the lines that head every summary."""

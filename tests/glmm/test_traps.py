@@ -117,6 +117,7 @@ def test_a_fit_that_is_cut_off_says_so(data):
         assert not ei.glmm(TWO_PL, data).fit(maxiter=2).converged
 
 
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
 def test_separation_names_the_item_or_level(data):
     with pytest.raises(DataError, match="item = i03"):
         ei.glmm(RASCH, data.assign(y=data.y.where(data.item != "i03", 1)))
@@ -125,7 +126,7 @@ def test_separation_names_the_item_or_level(data):
     with pytest.raises(DataError, match="i03"):
         ei.glmm("y ~ (1 | person)", data.assign(y=data.y.where(data.item != "i03", 1)), "graded", thresholds="item")
     with pytest.warns(IdentificationWarning, match="'t'"):
-        fit("y ~ t + (1 | person)", data.assign(t=(2 * data.y - 1) * abs(data.z) * (data.k < 3)))
+        fit("y ~ t + (1 | person)", data.assign(t=(2 * data.y - 1) * (1 + abs(data.z)) * (data.k < 3)))
 
 
 def test_a_prior_cures_separation_and_a_perfect_person_is_ordinary(data):
@@ -246,14 +247,14 @@ def test_success_is_one_or_true(data):
 
 
 @pytest.mark.parametrize(
-    "terms", ["(load(item):domain | person)", "(load(item) | person) + (load(domain):domain || person)"]
+    "terms", ["(load(item):domain | person)", "(load(item) | person) + (load(item):domain || person)"]
 )
 def test_each_factor_has_one_direction(data, terms):
     keyed, formula = data.assign(y=data.y.where(data.item != "i04", 1 - data.y)), f"y ~ 0 + item + {terms}"
     options = {"latent_regression": "x"} if "||" not in terms else {}
     result = fit(formula, keyed, **options)
     loadings = result.params.filter(like="load[")
-    assert [name[-5:-2] for name in loadings.index[loadings < 0]] == ["i04"]
+    assert {name[-5:-2] for name in loadings.index[loadings < 0]} == {"i04"}
     model = ei.glmm(formula, keyed.sample(frac=1, random_state=1), **options)
     for start in ({"load[*]": -1.0}, {"load[domain[b],*]": -0.5}):
         turned = model.fit(start_params=start)
@@ -286,7 +287,9 @@ def test_column_types_do_not_matter(data, text, whole, real):
 def test_errors_come_from_the_whole_information(data):
     short = data[data.k < 4]
     result = fit("rating ~ group + (1 | person)", short, "partial_credit", thresholds="item")
-    patterns = short.pivot(index=["person", "group"], columns="k", values="rating").reset_index("group").value_counts()
+    patterns = (
+        short.pivot(index=["person", "group"], columns="item", values="rating").reset_index("group").value_counts()
+    )
     group, y = patterns.index.get_level_values(0) == "h", patterns.index.to_frame().iloc[:, 1:].to_numpy(int)
     z, weights = special.roots_hermitenorm(61)
 

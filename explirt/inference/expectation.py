@@ -44,6 +44,8 @@ class Expectation:
         The categories, if there is a value for each.
     width : int
         The values for each row.
+    sharpness : float
+        How much faster than the logistic curve the value can change.
     spans_range : bool
         Whether the value rises with the predictor through its whole range.
     """
@@ -58,6 +60,7 @@ class Expectation:
         by_category = which == "prob" or (which == "mean" and self.family.name == "nominal")
         self.columns = response.categories if by_category else None
         self.width = len(response.categories) if by_category else 1
+        self.sharpness = {"probit": 1.5, "cloglog": 2.0}.get(self._link, 1.0)
         self.spans_range = self._link == "identity" or not (by_category or fitted.design.recipe.spec.guessing)
         if self._link in ("identity", "log"):
             return
@@ -68,10 +71,8 @@ class Expectation:
         self._table, is_binomial = self._outcomes.table(fitted.beta), self.family.support == "trials"
         scores = np.arange(2.0) if is_binomial else category_scores(response.categories)
         self._worth = (np.eye(len(scores)) if by_category else scores[:, None])[places]
-        # How much faster than the logistic curve a probability can change.
-        self._sharpness = {"logit": 1.0, "probit": 1.5, "cloglog": 2.0}[self._link]
         if self.family.name in ("partial_credit", "nominal"):
-            self._sharpness = self._sizes.max() - 1.0
+            self.sharpness = self._sizes.max() - 1.0
 
     def __call__(self, sets: np.ndarray, mean: np.ndarray, variance: np.ndarray, derivatives: bool = False) -> Expected:
         """Evaluate; without ``derivatives`` only the value is meaningful."""
@@ -93,7 +94,7 @@ class Expectation:
         """Give the trapezoid rule, whose error falls exponentially and, unlike Gauss-Hermite's, for any SD."""
         if sd == 0:
             return np.zeros(1), np.ones(1)
-        count = 2 * _REACH / 0.6 * np.hypot(1.0, 0.7 * self._sharpness * sd)
+        count = 2 * _REACH / 0.6 * np.hypot(1.0, 0.7 * self.sharpness * sd)
         z = np.linspace(-_REACH, _REACH, padded(int(min(count, _MOST_NODES)) + 1))
         return z, np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
 
@@ -124,11 +125,11 @@ class Expectation:
         """Integrate on a lattice of means, where a continuous covariate gives many rows one set and variance."""
         spread, variances = pd.factorize(variance)
         curve, first = cross([(sets, len(self._sizes)), (spread, len(variances))], len(sets))
-        position = mean * (_LATTICE * self._sharpness)
+        position = mean * (_LATTICE * self.sharpness)
         low, high = np.floor(position.min()) - 1, np.floor(position.max()) + 3
         if (high - low) * len(first) > len(sets) / 2:
             return self._integrate(sets, mean, variance, derivatives)
-        lattice = np.arange(low, high) / (_LATTICE * self._sharpness)
+        lattice = np.arange(low, high) / (_LATTICE * self.sharpness)
         at = np.repeat(first, len(lattice))
         table = self._integrate(sets[at], np.tile(lattice, len(first)), variance[at], derivatives)
         t, node = position - np.floor(position), curve * len(lattice) + (np.floor(position) - low).astype(np.int32)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial.chebyshev import chebpts1, chebvander
 from scipy import sparse
 
 from explirt.design.design import Design, Recipe
 from explirt.design.encoding import Encoder, factors_of, terms_of
-from explirt.design.table import Column, Table
+from explirt.design.table import Classes, Column, Table
 from explirt.errors import DataError, ModelError, require_choice
 from explirt.inference.expectation import Expectation
 from explirt.inference.margins_table import METHODS
@@ -17,6 +18,7 @@ from explirt.inference.prediction_error import jacobian_entries
 from explirt.inference.predictor import Predictor, blocks
 
 _STEP = 1e-4  # In SDs of the variable.
+_FEW_ROWS = 2000
 _STACKED = 2**19  # Rows that are coded at a time.
 
 
@@ -63,6 +65,15 @@ def _values(column: Column, rows: np.ndarray) -> Any:
     if column.is_numeric and codes.min() >= 0:
         return column.labels.to_numpy()[codes]
     return pd.Categorical.from_codes(codes, column.labels, validate=False)
+
+
+def _is_transformed(recipe: Recipe, name: str) -> bool:
+    factors = [factor for text in recipe.spec.predictor_texts for factor in factors_of(text)]
+    return any(name in factor.names and not factor.bare for factor in factors)
+
+
+def _classes(frame: pd.DataFrame, names: list[str]) -> Classes:
+    return Table.read(frame, dict.fromkeys(names, "the formula"), names).classes(names)
 
 
 def _changed(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -113,9 +124,41 @@ class Changes:
         if held or atexog:
             self.frame, self.weights = self._merged(_changed(self.frame, held | dict(atexog)), list(self.frame))
 
+    def condense(self) -> None:
+        """Replace the values of one continuous variable by a few Chebyshev points, if that leaves fewer rows.
+
+        Every prediction is analytic in a variable that no transform touches. So it equals its interpolating
+        polynomial to eight digits, and a sum over the rows is a sum over the points, with other weights.
+        """
+        numeric = [name for name in self.frame if name not in self.levels and not _is_transformed(self.recipe, name)]
+        name = max(numeric, key=lambda name: len(self.table[name].labels), default=None)
+        if name is None or len(self.frame) < _FEW_ROWS or self.method.startswith("ey"):
+            return
+        others, first = _classes(self.frame, [other for other in self.frame if other != name])
+        codes, values = pd.factorize(self.frame[name].to_numpy(float))
+        if 8 * len(first) > len(self.frame):
+            return
+        rows, ends = self.frame.take(first), []
+        for end in (values.min(), values.max()):
+            predictor = self.predictor_of(_changed(rows, {name: end}))
+            mean, variance = predictor.moments(slice(None))
+            ends.append(np.c_[mean, 6 * np.sqrt(variance)][predictor.cases.codes])
+        # The logistic curve has a pole at pi, which sets the rate at which the polynomials converge.
+        reach = self.expectation.sharpness * np.abs(ends[1] - ends[0]).sum(axis=1).max() / 2
+        count = int(20 / np.arcsinh(np.pi / max(reach, 0.1))) + 2
+        if reach > 8 or count * len(first) > len(self.frame):
+            return
+        points, middle, half = chebpts1(count), (values.max() + values.min()) / 2, np.ptp(values) / 2
+        by_value = sparse.csr_array((self.weights, (others, codes)))
+        weights = (
+            by_value @ chebvander((values - middle) / half, count - 1) @ np.linalg.inv(chebvander(points, count - 1))
+        )
+        place = np.tile(middle + half * points, len(first))
+        self.frame, self.weights = _changed(self.frame.take(first.repeat(count)), {name: place}), weights.ravel()
+
     def _merged(self, frame: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
         """Keep one row for each combination of some variables."""
-        codes, first = Table.read(frame, dict.fromkeys(names, "atexog="), names).classes(names)
+        codes, first = _classes(frame, names)
         return frame.take(first), np.bincount(codes, self.weights)
 
     def _totals(self, frame: pd.DataFrame, weights: np.ndarray, part: np.ndarray) -> np.ndarray:
@@ -169,9 +212,10 @@ class Changes:
             return self._slope(name, low, high, self.method.endswith("ex"))
 
         found = over(step)
-        factors = [factor for text in self.recipe.spec.predictor_texts for factor in factors_of(text)]
-        is_transformed = any(name in factor.names and not factor.bare for factor in factors)
-        if is_transformed and np.abs(over(2 * step) - found).max() > 0.02 * np.abs(found).max() + 1e-9:
+        if (
+            _is_transformed(self.recipe, name)
+            and np.abs(over(2 * step) - found).max() > 0.02 * np.abs(found).max() + 1e-9
+        ):
             raise ModelError(
                 f"The model jumps at some values of {name!r}, so it has no slope there. Use count=True, make the "
                 "step a column of its own, or leave it out of variables=."

@@ -1,7 +1,6 @@
 """Predictions, residuals, simulation and marginal effects of a GLMM."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from explirt.errors import DataWarning, ModelError, require_choice, warn
 from explirt.inference.expectation import Expectation
 from explirt.inference.margins import Changes, default_variables, estimate_margins
 from explirt.inference.margins_table import Margins
+from explirt.inference.moving_modes import moving_modes
 from explirt.inference.paths import averaged_paths
 from explirt.inference.prediction import by_row, predicted, require_row_by_row, residuals, simulated
 from explirt.inference.prediction_error import PredictionResults, with_errors
@@ -112,24 +112,6 @@ class GLMMPrediction(GLMMEstimates):
             root[parameters.coefficient_jacobian(model.chart.working(x))[:, at].nonzero()[0]] = np.nan
         return np.asarray(root)
 
-    def _moves(self, predictor: Predictor, directions: np.ndarray) -> dict[tuple[int, ...], np.ndarray]:
-        """Differentiate the modes of the levels that a predictor uses along each direction, by finding them anew."""
-        if not any(levels.max() >= 0 for levels in predictor.levels.values()) or not self._has_data():
-            return {}
-        model, fitted, modes = self.model, self.on(), []
-        steps = 0.01 / np.maximum(np.abs(directions).max(axis=0, initial=0), 1)
-        with Threads() as threads:
-            likelihood = model.likelihood(threads)
-            for x in [self.estimate.x, *(self.estimate.x + (directions * steps).T)]:
-                beta, crossed = model.chart.coefficients(x), dict(fitted.crossed)
-                if crossed:
-                    found = zip(crossed.items(), likelihood.effects(beta, self.estimate.rule), strict=True)
-                    crossed = {t: effects._replace(modes=moved[0]) for (t, effects), moved in found}
-                there = estimated_effects(replace(fitted, beta=beta[model.chart.n_effects :], crossed=crossed))
-                modes.append({key: there[key].modes[: levels.max() + 1] for key, levels in predictor.levels.items()})
-        used = [key for key, found in modes[0].items() if len(found) and len(steps)]
-        return {key: np.stack([found[key] - modes[0][key] for found in modes[1:]], axis=2) / steps for key in used}
-
     def get_prediction(self, data: Any = None, which: str = "mean", effects: str = "conditional") -> PredictionResults:
         """Predict as `predict` does, with standard errors and intervals for the mean.
 
@@ -147,7 +129,11 @@ class GLMMPrediction(GLMMEstimates):
             Expectation(predictor.fitted, which),
             self._root(directions),
         )
-        moves = self._moves(predictor, directions) if effects == "conditional" else None
+        moves: Any = {} if effects == "conditional" else None
+        if self._has_data() and any(levels.max() >= 0 for levels in predictor.levels.values()):
+            with Threads() as threads:
+                likelihood, chart = self.model.likelihood(threads), self.model.chart
+                moves = moving_modes(self.on(), likelihood, chart, self.estimate, directions, predictor.levels)
         return with_errors(predictor, expectation, root, moves, self._distribution(), data is not None)
 
     def get_margeff(
@@ -202,6 +188,7 @@ class GLMMPrediction(GLMMEstimates):
             fitted.design, lambda rows: self._predictor(rows, effects), Expectation(fitted, which), method
         )
         changes.hold(at, atexog or {})
+        changes.condense()
         names = default_variables(self.model.recipe) if variables is None else variables
         root = self._root(self._directions())
         found = estimate_margins(changes, [names] if isinstance(names, str) else names, dummy, count, root)

@@ -17,7 +17,7 @@ def survey(n_persons):
     rng = np.random.default_rng(1)
     person = np.repeat(np.arange(n_persons), 8)
     item, country = (4 * person + np.tile(np.arange(8), n_persons)) % 28, rng.integers(56, size=n_persons)[person]
-    ses = rng.normal(size=n_persons).round(2)[person]
+    ses = rng.normal(size=n_persons)[person]
     eta = (
         rng.normal(0, 0.5, 56)[country] + 0.3 * ses + rng.normal(0, 1.1, n_persons)[person] - rng.normal(size=28)[item]
     )

@@ -56,6 +56,7 @@ def test_conditional_errors_are_those_of_hendersons_equations():
     design = np.c_[np.ones(72), data["x"], pd.get_dummies(data["person"])]
     inverse = np.linalg.inv(design.T @ design + np.diag([0, 0] + [1 / 4] * 12))
     assert_allclose(fit.get_prediction().se_mean ** 2, np.sum(design @ inverse * design, axis=1), rtol=1e-5)
+    assert_allclose(fit.get_prediction(data.iloc[[40, 7]]).se_mean, fit.get_prediction().se_mean[[40, 7]], rtol=1e-6)
     stranger = fit.get_prediction(pd.DataFrame({"person": [99], "x": [0.0]}))
     assert stranger.se_mean[0] ** 2 == pytest.approx(inverse[0, 0] + 4)
 
@@ -101,6 +102,13 @@ def test_margins_are_differences_of_averaged_predictions(fit, verbagg):
         assert_allclose(found.margeff[label], effect(fit, label), rtol=2e-4, atol=1e-6)
         slope = along(fit, lambda moved, label=label: effect(moved, label), direction)
         assert_allclose(found.margeff_se[label], np.abs(slope), rtol=2e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["slopes", "trials", "gaussian"])
+def test_condensing_a_covariate_changes_nothing(fit_of, monkeypatch, name):
+    condensed = fit_of(name).get_margeff().summary_frame()
+    monkeypatch.setattr("explirt.inference.margins._FEW_ROWS", np.inf)
+    assert_allclose(condensed.iloc[:, :2], fit_of(name).get_margeff().summary_frame().iloc[:, :2], atol=1e-8)
 
 
 def test_margins_of_categories_add_up(fit_of):

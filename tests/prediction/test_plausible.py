@@ -37,7 +37,7 @@ def test_a_skewed_posterior():
     draws = fit.plausible_values(10, data=clones([1] * 6), seed=0)
     assert distance(draws, 6 * special.log_expit(GRID) - GRID**2 / 18) > 0.01
     assert len(np.unique(draws)) == draws.size
-    assert np.abs(draws.corr().to_numpy() - np.eye(10)).max() < 0.03
+    assert np.abs(draws.corr().to_numpy() - np.eye(10)).max() < 3.5 / np.sqrt(len(draws))
 
 
 def test_a_posterior_with_two_modes():

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import explirt as ei
-from explirt.errors import DataError, ModelError
+from explirt.errors import DataError, DataWarning, ModelError
 
 EFFECTS = ["conditional", "zero", "average"]
 
@@ -95,6 +95,22 @@ def test_other_storage_gives_the_same(fit_of, verbagg):
     for other in (turned, pl.from_pandas(rows)):
         assert_allclose(fit.predict(other), fit.predict(rows))
     assert_allclose(pickle.loads(pickle.dumps(fit)).predict(rows), fit.predict(rows))
+
+
+def test_a_fit_without_its_data(fit_of, verbagg):
+    fit, rows = fit_of("crossed"), verbagg.iloc[::900]
+    bare, strangers = pickle.loads(pickle.dumps(fit)), rows.drop(columns="person")
+    bare.remove_data()
+    for effects in EFFECTS:
+        assert_allclose(bare.predict(strangers, effects=effects), fit.predict(strangers, effects=effects))
+    with pytest.warns(DataWarning, match="'person' were removed"):
+        assert_allclose(bare.predict(rows), fit.predict(strangers))
+    assert_allclose(*(one.get_prediction(rows, effects="average").se for one in (bare, fit)))
+    assert_allclose(*(one.get_margeff(data=verbagg).margeff_se for one in (bare, fit)))
+    assert_allclose(*(one.simulate(1, data=rows) for one in (bare, fit)))
+    assert_allclose(*(one.plausible_values(2, data=rows, seed=1) for one in (bare, fit)))
+    with pytest.raises(ModelError, match="removed"):
+        bare.predict()
 
 
 def test_refusals(fit_of, verbagg):

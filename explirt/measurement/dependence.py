@@ -38,16 +38,17 @@ def chi_squares(sheet: Sheet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if n_items * size > 4 * MAX_ITEMS:
         raise LimitError(f"The pairwise chi-square takes at most {4 * MAX_ITEMS} items times categories.")
     (observed, expected), squares = np.zeros((2, n_items, size, n_items, size)), np.zeros((n_items, n_items))
+    scores = np.arange(size)
     for first in range(0, len(sheet.responses), _CHUNK):
         own = slice(first, first + _CHUNK)
-        chosen = (sheet.responses[own, :, None] == np.arange(size)).reshape(-1, n_items * size)
+        chosen = (sheet.responses[own, :, None] == scores).reshape(-1, n_items * size)
         observed += ((chosen.T * sheet.weights[own]) @ chosen).reshape(observed.shape)
         squares += ((sheet.responses[own] >= 0).T * sheet.squares[own]) @ (sheet.responses[own] >= 0)
     for stratum in sheet.strata:
         for series in expand(stratum, 0):
             terms = series.coefficients(series.values[:, :, :, 0])
-            expected[np.ix_(stratum.items, range(size), stratum.items, range(size))] += series.pairs(terms, terms)
-    total, scores = observed.sum(axis=(1, 3)), np.arange(size)
+            expected[np.ix_(stratum.items, scores, stratum.items, scores)] += series.pairs(terms, terms)
+    total = observed.sum(axis=(1, 3))
 
     def covariance(table: np.ndarray) -> np.ndarray:
         sums = np.einsum("jakb,a->jk", table, scores)

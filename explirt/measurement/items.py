@@ -177,7 +177,7 @@ def view_items(fitted: FittedDesign, scale: LatentScale) -> Items:
         rows = sparse.csr_array((np.ones(len(item)), (item, design.cells.codes)), (len(labels), n_cells))
     values = np.column_stack([design.sets, scale.intercepts(fitted), fitted.slopes])
     own, starts = values[rows.indices], rows.indptr[:-1]
-    varies = (np.maximum.reduceat(own, starts) - np.minimum.reduceat(own, starts) > 1e-9).any(axis=1)
+    varies = np.max(np.maximum.reduceat(own, starts) - np.minimum.reduceat(own, starts), axis=1) > 1e-9
     means = rows @ values[:, 1:] / rows.sum(axis=1)[:, None]
     loads, sets = rows @ loading_pattern(fitted) > 0, design.sets[rows.argmax(axis=1)]
     return Items(labels, fitted.factors, means[:, 0], means[:, 1:], loads, sets, varies, Curves.of(fitted))

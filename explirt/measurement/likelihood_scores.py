@@ -13,7 +13,7 @@ from explirt.measurement.rows import Rows, chunks, invert, observed_of, represen
 from explirt.numerics.threads import Threads
 
 _MOST_STEPS = 400
-_TOLERANCE = 1e-12  # For the square of the step that remains, in standard errors.
+_TOLERANCE = 1e-10  # For the square of the last step, in standard errors.
 _LONGEST_STEP = 2.0  # The root mean square change of the predictors, at first.
 _FLAT = 1e5  # A variance that has grown by this factor on the way marks a maximum at infinity.
 
@@ -73,16 +73,17 @@ class _Equation:
         for _ in range(_MOST_STEPS):
             gradient, curvature = self.at(rows, theta[at], unseen[at])
             step = (_inverse(curvature, unseen[at]) @ gradient[..., None])[..., 0]
-            going[at] &= ~(np.sum(gradient * step, axis=1) < _TOLERANCE)
-            if not going.any():
-                break
             # There need be no function to maximise, so a step is judged by the slope at its end.
             overshot = np.sum(gradient * last[at], axis=1) < -0.5 * promised[at]
             damping[at] = np.where(overshot, damping[at] / 2, np.minimum(1.2 * damping[at], 1))
             radius[at] = np.where(overshot, np.sqrt(radius[at]), 1.2 * radius[at])
             length = np.sqrt(np.abs(np.einsum("pk,pkl,pl->p", step, reach[at], step)))
-            step *= (going[at] * damping[at] / np.maximum(length / radius[at], 1))[:, None]
+            share = going[at] * damping[at] / np.maximum(length / radius[at], 1)
+            step *= share[:, None]
             theta[at] += step
+            going[at] &= ~(np.sum(gradient * step, axis=1) < _TOLERANCE * share)
+            if not going.any():
+                break
             last[at], promised[at] = step, np.sum(gradient * step, axis=1)
             if going.sum() < len(at) / 3:
                 rows, at = rows.keeping(self.fitted, going[at]), np.flatnonzero(going)

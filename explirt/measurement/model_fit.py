@@ -20,6 +20,8 @@ from explirt.measurement.pairs import Series, expand
 from explirt.measurement.sheet import Sheet, Stratum
 from explirt.numerics.threads import Threads
 
+_WIDE = 0.25  # The centre of so wide a cluster is a biased stand-in, so one of its persons is drawn instead.
+
 
 @dataclass(frozen=True)
 class Derivatives:
@@ -88,7 +90,7 @@ def _add_series(sums: m2.MomentSums, moments: MomentList, stratum: Stratum, seri
     by_kind = series.pairs_by_kind(terms[..., 1], terms[..., 0])
 
     squares = np.einsum("fjkq,k->fjq", p, functions[:, 0] ** 2)
-    block = np.ix_(range(1, 4), items, items)
+    block = np.ix_(np.arange(1, 4), items, items)
     sums.pair_sums[block] += [series.beside(score[:, :, 0]), series.beside(squares), with_score[:, 0]]
     upper = np.triu_indices(n_items, 1)
     sums.totals[moments.position[items[upper[0]], items[upper[1]]]] += with_score[:, 0][upper]
@@ -113,16 +115,19 @@ def _add_series(sums: m2.MomentSums, moments: MomentList, stratum: Stratum, seri
 
 def _add_covariance(covariance: np.ndarray, moments: MomentList, stratum: Stratum) -> None:
     """Add the covariance of the weighted totals, booklet by booklet where that is the cheaper way."""
-    booklets = stratum.booklets()
+    booklets, rng = stratum.booklets(), np.random.default_rng(0)
     lengths = np.array([np.count_nonzero(stratum.cells[kinds[0]] >= 0) for kinds in booklets], float)
     apart = np.sum(lengths**4 + 30.0**4) < len(stratum.items) ** 4
     for kinds in booklets if apart else [np.arange(len(stratum.kinds))]:
-        for members, items in stratum.clusters(kinds):
+        clusters, spread = stratum.clusters(kinds)
+        for members, items in clusters:
+            shares = stratum.squares[members] / stratum.squares[members].sum()
+            standing = members if spread < _WIDE else rng.choice(members, 1, p=shares)
             sizes, inside = stratum.curves.sizes[stratum.sets[items]], np.zeros(len(moments.position), bool)
             inside[stratum.items[items]] = True
             at = moments.within(inside)
             at = at[moments.category[at] < sizes[np.cumsum(inside)[moments.first[at]] - 1]]
-            part = moment_covariance(place_nodes(stratum.centre(members, items), False).support)
+            part = moment_covariance(place_nodes(stratum.centre(standing, items), False).support)
             part *= m2.joint_counts(MomentList(sizes), stratum.cells[np.ix_(members, items)], stratum.squares[members])
             covariance[np.ix_(at, at) if len(at) < len(moments) else ...] += part
 

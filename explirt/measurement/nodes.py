@@ -122,8 +122,11 @@ def place_nodes(items: NormalItems, for_sums: bool, most: int = _MOST_POINTS) ->
     )
 
 
-def cluster(points: np.ndarray, weights: np.ndarray, tolerance: float, most: int) -> list[np.ndarray]:
-    """Halve sets of points across their longest axis, until none spreads by more than the tolerance on average."""
+def cluster(points: np.ndarray, weights: np.ndarray, tolerance: float, most: int) -> tuple[list[np.ndarray], float]:
+    """Halve sets of points across their longest axis, until they spread by no more than the tolerance.
+
+    Returns the sets, and the root mean square distance from their centres in one coordinate.
+    """
 
     def spread(members: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         centred = points[members] - np.average(points[members], axis=0, weights=weights[members])
@@ -134,4 +137,4 @@ def cluster(points: np.ndarray, weights: np.ndarray, tolerance: float, most: int
         _, members, centred = found.pop(int(np.argmax([total for total, _, _ in found])))
         side = centred @ np.linalg.eigh((centred.T * weights[members]) @ centred)[1][:, -1] > 0
         found += [spread(members[side]), spread(members[~side])]
-    return [members for _, members, _ in found]
+    return [members for _, members, _ in found], float(np.sqrt(sum(total for total, _, _ in found) / weights.sum()))

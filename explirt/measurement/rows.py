@@ -1,6 +1,7 @@
 """The responses of many persons at once, laid out for sums within persons."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -88,10 +89,10 @@ class Rows:
         place = np.arange(len(rows)) + np.repeat((np.cumsum(n_blocks) - n_blocks) * width - starts, counts)
         source, owner = np.repeat(rows[starts], n_blocks * width), np.full(n_blocks.sum() * width, n_persons)
         source[place], owner[place] = rows, person
-        source, owner = source.reshape(-1, width), owner.reshape(-1, width)
-        outcome, cell = observed.codes[source[:, 0]], fitted.design.cells.codes[source]
+        blocks, owners = source.reshape(-1, width), owner.reshape(-1, width)
+        outcome, cell = observed.codes[blocks[:, 0]], fitted.design.cells.codes[blocks]
         by_block = outcome, observed.sets[outcome], observed.trials[outcome, None], observed.y[outcome, None]
-        return cls(n_persons, *by_block, source, owner, fitted.intercepts[cell], fitted.slopes.T[:, cell])
+        return cls(n_persons, *by_block, blocks, owners, fitted.intercepts[cell], fitted.slopes.T[:, cell])
 
     def keeping(self, fitted: FittedDesign, kept: np.ndarray) -> "Rows":
         """Keep the persons of a mask."""
@@ -148,6 +149,10 @@ def invert(matrices: np.ndarray, cutoff: float = 0.0) -> np.ndarray:
     """Invert symmetric matrices by the sizes of their eigenvalues, leaving out those under a share of the largest."""
     if matrices.shape[1] == 1:
         return np.divide(1, np.abs(matrices), out=np.zeros(matrices.shape), where=np.abs(matrices) > 1e-300)
+    if not cutoff:
+        with suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(matrices)  # Nearly always they are positive definite, and this way is much faster.
+            return np.linalg.inv(matrices)
     values, vectors = np.linalg.eigh(matrices)
     values = np.abs(values)
     used = values > np.maximum(cutoff * values.max(axis=1, keepdims=True), 1e-300)

@@ -150,7 +150,11 @@ def _booklet_tables(sheet: Sheet) -> Iterator[tuple[int, np.ndarray, np.ndarray,
         n_sums = int(np.sum(n_categories - 1)) + 1
         expected = np.zeros((len(items), n_sums, n_categories.max()))
         for stratum, kinds in (parts[at] for at in own):
-            for members, seen in stratum.clusters(kinds):
+            clusters, spread = stratum.clusters(kinds)
+            # A cluster's centre misses a probability by about spread^2 / 20, to be set against its sampling error.
+            if spread > 0.15 and spread**2 > 3 / np.sqrt(sizes[booklet[persons[0]]]):
+                raise ModelError("S-X2 needs sets of like persons, but their covariates differ too much. Use the RMSD.")
+            for members, seen in clusters:
                 counts = np.bincount(score, weights * np.isin(sheet.kind[persons], stratum.kinds[members]), n_sums)
                 support = place_nodes(stratum.centre(members, seen), True).support
                 expected += counts[:, None] * _given_sum(support, expected.shape)

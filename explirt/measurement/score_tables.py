@@ -27,7 +27,9 @@ def _sum_moments(items: Items, mean: np.ndarray, root: np.ndarray) -> np.ndarray
         return np.asarray((sum_score_distribution(support.probabilities).T * support.weights) @ powers)
     moments, steps = powers[..., None], np.pad(on_leaves, [(0, 0), (0, len(items))])
     for block in np.unique(support.blocks):
-        given = sum_score_distribution([support.probabilities[j] for j in np.flatnonzero(support.blocks == block)])
+        given = sum_score_distribution(
+            [support.probabilities[j] for j in np.flatnonzero(support.blocks == block).tolist()]
+        )
         weights = support.inner_weights * (steps[:, block, None] * nodes.inner) ** np.arange(3)[:, None, None]
         added = weights[:, None] @ given  # The same three moments of this block's part of theta.
 
@@ -53,10 +55,13 @@ def sum_score_table(fitted: FittedDesign, scale: LatentScale, items: Items, pers
     )
     for r in np.unique(which):
         places, shares = means[which == r], weights[which == r] / weights.sum()
-        tolerance = 0.005 * np.linalg.norm(roots[r]) + 1e-9
-        for members in cluster(places, shares, tolerance, 128 if len(items.factors) == 1 else 16):
+        # A cluster of the persons' normal distributions is taken as one normal, with the same mean and covariance.
+        for members in cluster(places, shares, 0.05 * np.abs(roots[r]).max() + 1e-9, 16)[0]:
             centre = np.average(places[members], axis=0, weights=shares[members])
-            total = total + shares[members].sum() * _sum_moments(items, centre, roots[r])
+            spread = np.atleast_2d(np.cov(places[members].T, aweights=shares[members], ddof=0))
+            values, vectors = np.linalg.eigh(spread)
+            root = np.hstack([roots[r], vectors[:, values > 1e-12] * np.sqrt(values[values > 1e-12])])
+            total = total + shares[members].sum() * _sum_moments(items, centre, root)
     with np.errstate(divide="ignore", invalid="ignore"):
         mean, square = total[1:] / total[0]
     table = score_frame(pd.RangeIndex(len(mean), name="sum_score"), items.factors, mean, square - mean**2)

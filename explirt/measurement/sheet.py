@@ -1,6 +1,5 @@
 """The responses as persons by items, and the sets of persons to whom the model says the same."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +17,7 @@ from explirt.measurement.scores import person_roots
 
 MAX_CELLS = 200_000_000
 MAX_STRATA = 500
-_MOST_CLUSTERS, _CLUSTER_SPREAD = 16, 0.1
+_MOST_CLUSTERS, _CLUSTER_SPREAD = 64, 0.1
 
 
 def person_groups(design: Design, by: str | None) -> tuple[np.ndarray, pd.Index]:
@@ -30,6 +29,8 @@ def person_groups(design: Design, by: str | None) -> tuple[np.ndarray, pd.Index]
     column = design.table.add(by, "by=")
     if column.codes.min() < 0:
         raise DataError(f"Column {by!r}, named in by=, has missing values. Give each person a group.")
+    if len(column.labels) > MAX_STRATA:
+        raise LimitError(f"by= takes at most {MAX_STRATA} groups, and {by!r} has {len(column.labels)}. Merge some.")
     design.table.require_constant(by, design.recipe.roles.unit, "by=")
     return column.codes[design.units.first].astype(int), column.labels.rename(by)
 
@@ -131,12 +132,12 @@ class Stratum:
         means = np.average(self.means[np.ix_(members, items)], axis=0, weights=self.weights[members])
         return NormalItems(self.curves, self.sets[items], means, self.loadings[items])
 
-    def clusters(self, members: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Split some kinds into sets that their average stands for. Yield each set, and the items seen in it."""
+    def clusters(self, members: np.ndarray) -> tuple[list[tuple[np.ndarray, np.ndarray]], float]:
+        """Split some kinds into sets of like ones. Give each set with the items seen in it, and their spread."""
         seen = self.cells[members] >= 0
         points = self.means[members][:, seen.any(axis=0)]
-        for part in cluster(points, self.weights[members], _CLUSTER_SPREAD, _MOST_CLUSTERS):
-            yield members[part], np.flatnonzero(seen[part].any(axis=0))
+        parts, spread = cluster(points, self.weights[members], _CLUSTER_SPREAD, _MOST_CLUSTERS)
+        return [(members[part], np.flatnonzero(seen[part].any(axis=0))) for part in parts], spread
 
 
 class Sheet:
@@ -187,7 +188,8 @@ class Sheet:
             cells = self._cells[np.ix_(kinds, items)]
             typical = cells.max(axis=0)
             slopes = fitted.slopes[typical]
-            means = intercepts[np.where(cells < 0, typical, cells)] + places[kinds] @ slopes.T
+            usual = np.mean(intercepts[cells], axis=0, where=cells >= 0)
+            means = np.where(cells < 0, usual, intercepts[cells]) + places[kinds] @ slopes.T
             by_kind = cells, means, self._profile[kinds], weights[kinds], squares[kinds]
             by_item = typical, fitted.design.sets[typical], slopes @ roots[which[person]]
             strata.append(Stratum(self.curves, self.group[person], kinds, items, *by_kind, *by_item))

@@ -188,3 +188,15 @@ def test_trees_repeats_and_scattered_gaps_are_refused():
         ei.glmm(MODELS["rasch"][0], responses(), item="domain").fit().m2()
     with pytest.warns(DataWarning, match="same items"):
         assert "rmsd" in fit_to(responses().sample(frac=0.6, random_state=0), "rasch").item_fit()
+
+
+def test_covariates_that_vary_within_an_item():
+    rng, data = np.random.default_rng(0), responses().assign(z=np.random.default_rng(1).normal(size=6000))
+    eta = rng.normal(size=500)[data["person"]] + 1.5 * data["z"]
+    result = ei.glmm("y ~ 0 + item + z + (1 | person)", data.assign(y=1 * (eta > rng.logistic(size=6000)))).fit()
+    fitted, (u, weights) = result.on(), normal_grid(1, 31)
+    p = np.array([on_grid(fitted, person, u)[1][:, 1] @ weights for person in range(500)])
+    variances = np.diag(sums_at(result, fitted)[0].covariance)[:12]
+    assert variances.sum() == pytest.approx(np.sum(p * (1 - p)), rel=0.04)
+    with pytest.warns(DataWarning, match="covariates"):
+        np.testing.assert_allclose(result.item_fit()["infit"], 1, atol=0.15)

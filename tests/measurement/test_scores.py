@@ -204,3 +204,13 @@ def test_refusals(name, call, message):
 def test_scores_need_a_person_effect():
     with pytest.raises(ModelError, match="random effect for the person"):
         ei.glmm(MODELS["rasch"][0].partition(" + (")[0], responses()).fit().scores()
+
+
+@pytest.mark.parametrize("name", ["regression", "correlated", "groups"])
+def test_a_conversion_table_keeps_the_mean_and_variance_of_the_population(name):
+    table, (mean, within, between) = fit(name).sum_score_table().to_numpy(), fit(name).latent_population
+    estimates, errors = np.hsplit(table[:, :-1], 2)
+    np.testing.assert_allclose(table[:, -1] @ estimates, mean, atol=1e-6)
+    np.testing.assert_allclose(
+        table[:, -1] @ ((estimates - mean) ** 2 + errors**2), np.diag(within + between), rtol=1e-3
+    )

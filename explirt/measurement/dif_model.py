@@ -52,7 +52,7 @@ class Widened:
         design, (item, labels), n_groups = fitted.design, fitted.design.items, int(group.max()) + 1
         base = make_problem(design, fitted.parameters, chart.constants(), fitted.crossed_part)
         self.chart, self.n_x, self.n_coefs, n_items = chart, len(chart), base.n_coefs, len(labels)
-        slots, old_slots = _with_means(base)
+        self.weights, (slots, old_slots) = base.weight, _with_means(base)
         self.n_slots, self.n_extras = len(slots), len(slots) + 2 * n_items
         self.size = self.n_x + n_groups * self.n_extras
         if self.size > MAX_COORDINATES:

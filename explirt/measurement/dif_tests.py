@@ -37,6 +37,15 @@ class ItemTests(NamedTuple):
     method: str
 
 
+class Efficient(NamedTuple):
+    """An efficient score, its information and its variance, and the point after one Newton step."""
+
+    score: np.ndarray
+    information: np.ndarray
+    variance: np.ndarray
+    z: np.ndarray
+
+
 class Expansion:
     """The likelihood near a point as a quadratic, with the point's free coordinates profiled out."""
 
@@ -50,11 +59,17 @@ class Expansion:
 
     @cached_property
     def _meat(self) -> np.ndarray:
-        assert self.survey is not None
+        """The covariance of the gradient, from the spread of the persons' own scores."""
+        if self.survey is None:
+            return self.slice.products(self.point.z, self.slice.model.weights)
         return self.slice.design_variance(self.point.z, self.survey)
 
-    def efficient(self, tested: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Give Neyman's efficient score, its information, its variance, and the point after one Newton step."""
+    def efficient(self, tested: np.ndarray, given: np.ndarray, blend: bool = False) -> Efficient:
+        """Allow for the free coordinates and the ``given`` ones, as in Neyman's C(alpha) test.
+
+        The observed information about a slope is correlated with its score, which makes a test reject too often in
+        groups of a few hundred. The scores' outer product errs the other way, so ``blend`` takes the mean of the two.
+        """
         own, k = np.searchsorted(self.at, np.r_[given, tested]), len(given)
         at = np.r_[self.nuisance, own]
         # Each row of `residual` is a combination of scores that is uncorrelated with those of the free coordinates.
@@ -64,22 +79,25 @@ class Expansion:
         z[self.at[at]] += residual.T @ np.linalg.solve(information, score)
         z[self.point.free] += self.inverse @ self.gradient[self.nuisance]
         rest = np.hstack([-np.linalg.solve(information[:k, :k], information[:k, k:]).T, np.eye(len(tested))])
-        score, information, residual = rest @ score, rest @ information[:, k:], rest @ residual
-        variance = information if self.survey is None else residual @ self._meat[np.ix_(at, at)] @ residual.T
-        return score, information, variance, z
+        score, information = rest @ score, rest @ information[:, k:]
+        if self.survey is None and not blend:
+            return Efficient(score, information, information, z)
+        weights = np.zeros((len(tested), len(self.at)))
+        weights[:, at] = rest @ residual
+        variance = weights @ self._meat @ weights.T
+        return Efficient(score, information, variance if self.survey else (variance + information) / 2, z)
 
-    def score_test(self, tested: np.ndarray, given: np.ndarray) -> Test:
+    def score_test(self, tested: np.ndarray, given: np.ndarray, blend: bool = False) -> Test:
         """Test that some coordinates are 0. LinAlgError means that the likelihood is not concave in them."""
-        q, df = len(tested), self.survey and self.survey.sampling.df
+        q, df = len(tested), None if self.survey is None else self.survey.sampling.df
         if q == 0:
             return Test(np.nan, 0, np.nan, self.point.z, tested, np.zeros(0))
-        score, information, variance, z = self.efficient(tested, given)
+        score, information, variance, z = self.efficient(tested, given, blend)
         np.linalg.cholesky(information)
-        se = _standard_errors(information, variance)
+        se = _standard_errors(information, variance if self.survey else information)
         if df and df < q:  # The design cannot estimate so large a covariance matrix, so only its size is used.
-            return Test(
-                *_rao_scott(score @ np.linalg.solve(information, score), information, variance, df), z, tested, se
-            )
+            plain = score @ np.linalg.solve(information, score)
+            return Test(*_rao_scott(plain, information, variance, df), z, tested, se)
         statistic = float(score @ np.linalg.solve(variance, score))
         pvalue = _tail(statistic * (df - q + 1) / df, q, df - q + 1) if df else _tail(statistic, q)
         return Test(statistic, q, pvalue, z, tested, se)
@@ -169,12 +187,12 @@ class Tester:
                 near = Expansion(self, Point(uniform.z, null.point.free), np.r_[common, shifts, slopes])
                 better = near.score_test(shifts, shifts[:0])
                 uniform = uniform._replace(z=better.z, se=better.se)
-            nonuniform = near.score_test(slopes, np.r_[common, shifts])
+            nonuniform = near.score_test(slopes, np.r_[common, shifts], blend=True)
             if np.abs(nonuniform.z[slopes]).max(initial=0) > _FAR and nonuniform.pvalue < 0.1:
                 return self.by_refits(null, common, shifts, slopes)
-            if near is null or self.survey is not None:
+            if self.survey is not None or len(shifts) + len(slopes) == 0:
                 return ItemTests(null.score_test(np.r_[shifts, slopes], common), uniform, nonuniform, "score")
-            # The joint statistic is the sum of two independent ones, of which the second has just been improved.
+            # The two statistics are independent, so their sum tests both kinds.
             first = null.score_test(shifts, common) if len(common) else uniform
             statistic, df = np.nansum([first.statistic, nonuniform.statistic]), first.df + nonuniform.df
             joint = nonuniform._replace(statistic=statistic, df=df, pvalue=_tail(statistic, df))

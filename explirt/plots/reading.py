@@ -12,8 +12,6 @@ from explirt.measurement.scores import posterior_places
 from explirt.plots.axes import short
 
 MOST_LABELS = 300
-_QUANTILES = special.ndtri((np.arange(15) + 0.5) / 15)
-_QUANTILES /= _QUANTILES.std()
 
 
 def require_glmm(result: Any) -> None:
@@ -80,17 +78,15 @@ def observed_bins(result: Any, view: Items, count: int = 10) -> list[Bins]:
     for j, axis, size in zip(labels.get_indexer(view.labels), view.axes, view.n_categories, strict=True):
         rows = np.flatnonzero(item == j)
         person, outcome = design.units.codes[rows], observed.codes[rows]
-        sd = np.sqrt(np.maximum(covariance[person] @ axis @ axis, 0))
-        places = ((centre[person] @ axis)[:, None] + sd[:, None] * _QUANTILES).ravel()
-        y, trials, weight = (
-            np.repeat(values, len(_QUANTILES))
-            for values in (observed.y[outcome], observed.trials[outcome], person_weights(design)[0][person])
-        )
+        y, trials, weight = observed.y[outcome], observed.trials[outcome], person_weights(design)[0][person]
+        mean, sd = centre[person] @ axis, np.sqrt(np.maximum(covariance[person] @ axis @ axis, 1e-12))
         n_bins = int(np.clip(len(rows) // 20, 2, count))
-        which = np.digitize(places, np.quantile(places, np.arange(1, n_bins) / n_bins))
-        binary = size == 2
-        sums = [places * trials, y, *([trials - y, y] if binary else (y == k for k in range(size)))]
-        total = np.bincount(which, weight * trials)
-        means = np.array([np.bincount(which, weight * values)[total > 0] for values in sums]) / total[total > 0]
+        edges = mean.mean() + np.sqrt(mean.var() + np.mean(sd**2)) * special.ndtri(np.linspace(0, 1, n_bins + 1))
+        z = (edges - mean[:, None]) / sd[:, None]
+        share, density = np.diff(special.ndtr(z)), np.diff(np.exp(-z * z / 2)) / np.sqrt(2 * np.pi)
+        total, places = weight * trials @ share, weight * trials @ (mean[:, None] * share - sd[:, None] * density)
+        counts = [trials - y, y] if size == 2 else [y == k for k in range(size)]
+        used = total > 0.05 * total.mean()
+        means = np.vstack([places, weight * np.array([y, *counts]) @ share])[:, used] / total[used]
         found.append(Bins(means[0], means[1], means[2:]))
     return found

@@ -65,11 +65,11 @@ def test_likelihood_ratios_equal_those_of_models_written_out(data, fit):
 
 def test_the_score_statistic_equals_one_from_numerical_derivatives():
     data = make(400, 4)
-    model = ei.glmm(BY_GROUP.format("hit", "I(hit)"), data, latent_regression="g")
-    at = by_formula(data, "hit", "I(hit)", fixed={"*hit*": 0}).params.to_numpy()
+    model = ei.glmm(BY_GROUP.format("hit", "1"), data, latent_regression="g")
+    at = by_formula(data, "hit", fixed={"hit": 0}).params.to_numpy()
     score = numdiff.approx_fprime(at, model.loglike, centered=True)
     expected = score @ np.linalg.solve(-numdiff.approx_hess(at, model.loglike), score)
-    assert ei.glmm(TWOPL, data).fit().dif("g").loc["i0", "statistic"] == pytest.approx(expected, abs=0.02)
+    assert ei.glmm(TWOPL, data).fit().dif("g").loc["i0", "uniform_statistic"] == pytest.approx(expected, abs=0.01)
 
 
 def test_the_tests_do_not_depend_on_how_the_fit_or_the_groups_are_written(data, fit):

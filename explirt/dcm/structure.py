@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from explirt.errors import LimitError
+from explirt.errors import LimitError, listing
 
 MAX_CLASSES = 2**14
 MAX_ATTRIBUTES = 62
@@ -109,8 +109,9 @@ class Structure:
             _, example, cell = np.unique(-(held @ 2 ** np.arange(len(needed))[::-1]), True, True)
             if len(example) > MAX_ITEM_CELLS:
                 raise LimitError(
-                    f"Item {self.item_labels[len(self.items)]!r} has {len(example)} patterns of attributes, and the "
-                    f'limit is {MAX_ITEM_CELLS}. Give it fewer attributes, or the kind "dina" or "dino".'
+                    f"Item {listing([self.item_labels[len(self.items)]])} has {len(example)} patterns of "
+                    f"attributes, and the limit is {MAX_ITEM_CELLS}. Give it fewer attributes, or the kind "
+                    '"dina" or "dino".'
                 )
             order = np.argsort(held[example].sum(axis=1), kind="stable")
             held, cell = held[example[order]], np.argsort(order)[cell]

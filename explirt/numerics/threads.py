@@ -57,7 +57,7 @@ class Threads:
             Threads._open_blocks += 1
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if self._pool is not None:
                 self._pool.shutdown(cancel_futures=True)
@@ -67,6 +67,10 @@ class Threads:
                 Threads._open_blocks -= 1
                 if Threads._open_blocks == 0:
                     Threads._blas_limit.restore_original_limits()
+        # Ctrl-C inside a kernel that returns several arrays comes out of numba wrapped in SystemErrors.
+        while isinstance(error, SystemError):
+            if isinstance(error := error.__cause__, KeyboardInterrupt):
+                raise error from None
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Yield ``function(task)`` in the order of the tasks, holding only a few results at a time."""

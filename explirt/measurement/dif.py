@@ -15,6 +15,7 @@ from explirt.measurement.dif_effects import effect_sizes
 from explirt.measurement.dif_likelihood import Point, Survey
 from explirt.measurement.dif_tests import Expansion, ItemTests, Tester
 from explirt.measurement.items import Items
+from explirt.measurement.rows import person_weights
 from explirt.numerics.progress import progress_bar
 
 ADJUSTMENTS = ("holm", "bonferroni", "fdr_bh", "fdr_by")
@@ -73,7 +74,7 @@ def read_survey(design: Design, sampling: Sampling, group: np.ndarray, labels: p
     """Describe the sample, unless the information alone gives the variance of the scores."""
     if sampling.cov_type == "nonrobust" and design.recipe.spec.weights is None:
         return None
-    ones, clusters = np.ones(len(group)), None if sampling.clusters is None else sampling.clusters[design.units.first]
+    clusters = None if sampling.clusters is None else sampling.clusters[design.units.first]
     if clusters is not None:
         spans = pd.Series(clusters).groupby(group).nunique().drop(-1, errors="ignore")
         if len(lone := labels[spans.to_numpy() < 2]):
@@ -81,7 +82,7 @@ def read_survey(design: Design, sampling: Sampling, group: np.ndarray, labels: p
                 f"The groups {listing(lone)} of {labels.name!r} each lie in one cluster, so their sampling variance "
                 "cannot be estimated. Use smaller clusters, or fit without cov_type."
             )
-    return Survey(sampling, *(ones if given is None else given for given in (design.weights, design.counts)), clusters)
+    return Survey(sampling, *person_weights(design), clusters)
 
 
 def screen(
@@ -110,8 +111,8 @@ def screen(
                 found[item] = test(shared, *columns[item])
             bar.update()
     sizes, labels = effect_sizes(tester.model, items, point.z, places, found), items.labels[request.items]
-    item, group = np.indices((len(labels), len(groups))).reshape(2, -1)
-    levels = [labels.get_level_values(k)[item] for k in range(labels.nlevels)]
+    row, group = np.indices((len(labels), len(groups))).reshape(2, -1)
+    levels = [labels.get_level_values(k)[row] for k in range(labels.nlevels)]
     index = pd.MultiIndex.from_arrays([*levels, groups[group]])
     effects = pd.DataFrame({name: values.ravel() for name, values in sizes.items()}, index)
     table = _tabulate(list(found.values()), effects, groups, request.adjust).set_axis(labels)
@@ -140,7 +141,7 @@ def _worst(tester: Tester, point: Point, columns: dict[int, Any], request: Reque
     pvalues = np.array([test.pvalue for test in tests])
     if not (_adjusted(pvalues, request.adjust) < request.purify).any():
         return None
-    return list(columns)[np.lexsort([[-test.statistic for test in tests], pvalues])[0]]
+    return list(columns)[np.lexsort((-np.array([test.statistic for test in tests]), pvalues))[0]]
 
 
 def _adjusted(pvalues: np.ndarray, method: str) -> np.ndarray:
@@ -155,7 +156,7 @@ def _adjusted(pvalues: np.ndarray, method: str) -> np.ndarray:
 
 
 def _tabulate(found: list[ItemTests], effects: pd.DataFrame, groups: pd.Index, adjust: str) -> pd.DataFrame:
-    table = {}
+    table: dict[str, Any] = {}
     for prefix, kind in _KINDS.items():
         statistic, df, pvalue = (np.array(part) for part in zip(*(getattr(t, kind)[:3] for t in found), strict=True))
         columns = {"statistic": statistic, "df": df, "pvalue": pvalue, "pvalue_adj": _adjusted(pvalue, adjust)}

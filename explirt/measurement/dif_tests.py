@@ -70,7 +70,7 @@ class Expansion:
         The observed information about a slope is correlated with its score, which makes a test reject too often in
         groups of a few hundred. The scores' outer product errs the other way, so ``blend`` takes the mean of the two.
         """
-        own, k = np.searchsorted(self.at, np.r_[given, tested]), len(given)
+        own, k = np.searchsorted(self.at, np.concatenate([given, tested])), len(given)
         at = np.r_[self.nuisance, own]
         # Each row of `residual` is a combination of scores that is uncorrelated with those of the free coordinates.
         residual = np.hstack([-self.information[np.ix_(own, self.nuisance)] @ self.inverse, np.eye(len(own))])
@@ -126,7 +126,8 @@ def _tail(statistic: float, df: float, denominator: float | None = None) -> floa
 
 def _independent(products: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Choose, in order, the scores that the earlier ones do not span; give them and their Cholesky root."""
-    root, kept = np.zeros(products.shape, order="F"), []  # type: ignore[var-annotated]
+    root = np.zeros((len(sizes), len(sizes)), order="F")
+    kept: list[int] = []
     for j in range(len(products)):
         column = products[j:, j] - root[j:, : len(kept)] @ root[j, : len(kept)]
         if column[0] > _ALIASED * sizes[j] + 1e-14:

@@ -86,15 +86,16 @@ def _halfway(view: Items) -> np.ndarray:
     return found
 
 
-def plot_loadings(result: Any, items: Any = None, *, standardized: bool = True, ax: Any = None) -> Any:
+def plot_loadings(result: Any, items: Any = None, *, standardized: bool | None = None, ax: Any = None) -> Any:
     """Draw the loadings: as bars for one factor, and for several as a grid in which items that share factors adjoin.
 
     Parameters
     ----------
     result : GLMMResults
     items : list, optional
-    standardized : bool
-        Draw ``standardized_loadings``, or else the slopes of the predictor.
+    standardized : bool, optional
+        Draw ``standardized_loadings``, or else the slopes of the predictor. By default the former, where the family
+        has them.
     ax : matplotlib Axes, optional
 
     Returns
@@ -104,6 +105,8 @@ def plot_loadings(result: Any, items: Any = None, *, standardized: bool = True, 
     view = reading.chosen_items(result, items, reading.MOST_LABELS)
     used = view.loads.any(axis=0)
     factors, loads, values = np.array(view.factors)[used], view.loads[:, used], view.slopes[:, used]
+    if standardized is None:
+        standardized = view.curves.family.name != "nominal" and view.curves.family.support != "counts"
     if standardized:
         values = result.standardized_loadings().loc[view.labels, factors].to_numpy()
     order, name = np.lexsort(~loads.T[::-1]), "Standardised loading" if standardized else "Slope"

@@ -46,13 +46,13 @@ class Chart:
         self._centring, self._reflections = self._make_centring(), reflections(parameters)
 
     def _directions(self, coordinate: np.ndarray) -> sparse.csr_array:
-        """Take `Parameters.units`, but where a direction would move a constrained parameter, only its diagonal."""
+        """Take the leaders' `Parameters.units`; of a direction that would move a fixed parameter, only the diagonal."""
         units, free, n = self.parameters.units.tocoo(), np.flatnonzero(~self.is_fixed), len(coordinate)
-        blocked = np.bincount(units.col, (self.is_fixed | self.constraints.is_tied)[units.row], n) > 0
-        mixed = ~blocked[units.col] & (units.row != units.col)
-        diagonal = (free, coordinate[free], units.diagonal()[self.leaders][coordinate[free]])
-        others = (units.row[mixed], coordinate[units.col[mixed]], units.data[mixed])
-        return scatter((n, len(self.leaders)), [diagonal, others])
+        blocked = (np.bincount(units.col, self.is_fixed[units.row], n) > 0) | self.constraints.is_tied
+        leads = np.isin(np.arange(n), self.leaders)
+        kept = leads[units.row] & leads[units.col] & ((units.row == units.col) | ~blocked[units.col])
+        of_leaders = (coordinate[units.row[kept]], coordinate[units.col[kept]], units.data[kept])
+        return scatter((n, len(self)), [(free, coordinate[free], 1.0)]) @ scatter((len(self), len(self)), [of_leaders])
 
     def _make_centring(self) -> Centring | None:
         """Centre the covariates, unless that would move an intercept against a constraint or a prior."""

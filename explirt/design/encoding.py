@@ -51,6 +51,11 @@ def _read_factor(code: str) -> Factor:
 
 
 @lru_cache(maxsize=1024)
+def _formula(text: str) -> Any:
+    return Formula(text)
+
+
+@lru_cache(maxsize=1024)
 def terms_of(text: str) -> dict[str, tuple[Factor, ...]]:
     """List the factors of each term; the intercept, ``"1"``, has none."""
 
@@ -58,7 +63,7 @@ def terms_of(text: str) -> dict[str, tuple[Factor, ...]]:
         is_name = factor.eval_method.value == "lookup"
         return Factor((factor.expr,), (), factor.expr, None) if is_name else _read_factor(factor.expr)
 
-    terms: Any = Formula(text)
+    terms = _formula(text)
     return {str(t): tuple(read(f) for f in t.factors if f.eval_method.value != "literal") for t in terms}
 
 
@@ -109,12 +114,20 @@ class Encoder:
     @classmethod
     def learn(cls, text: str, table: Table, context: Mapping[str, Any]) -> tuple["Encoder", Encoded]:
         """Learn levels and transforms from a table, and encode it."""
+        key = tuple(terms_of(text))
+        if key not in table.encoded:  # The item's columns often recur in load().
+            table.encoded[key] = cls._learn(text, table, context)
+        encoder, encoded = table.encoded[key]
+        return replace(encoder, text=text), encoded
+
+    @classmethod
+    def _learn(cls, text: str, table: Table, context: Mapping[str, Any]) -> tuple["Encoder", Encoded]:
         variables = tuple(variables_of(text, table.columns, context))
         labelled = {factor.labelled for factor in factors_of(text)}
         levels = {name: table[name].labels for name in variables if name in labelled or not table[name].is_numeric}
         for term, factors in terms_of(text).items():
             _require_moderate(term, factors, levels, table)
-        encoded, spec = cls(text, variables, levels, Formula(text), np.zeros(0, int))._materialize(table, context)
+        encoded, spec = cls(text, variables, levels, _formula(text), np.zeros(0, int))._materialize(table, context)
         return cls(text, variables, levels, spec, np.arange(encoded.matrix.shape[1])), encoded
 
     @property

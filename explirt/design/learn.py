@@ -54,6 +54,7 @@ def learn(spec: Specification, data: Any) -> Design:
         anchored=(),
         scales=scales,
     )
+    table.encoded.clear()
     if len(kept) < len(fixed.kept):
         arrays = arrays._replace(fixed=arrays.fixed[:, kept])
     design = Design(recipe, table, *arrays, observed)

@@ -237,9 +237,15 @@ class Parameters:
             own = np.flatnonzero([f in recipe.shifted[t]] * (len(columns) - 1) + [f in recipe.anchored[t]])
             names = [label("mean", latent_name(term.factors[f]), columns[column]) for column in own]
             at = (own + 1) % len(columns)  # The units have the intercept first.
-            units = sizes[f] * recipe.scales.regression_units[at][:, at]
+            units = recipe.scales.regression_units[at][:, at] * (sizes[f] * np.where(at == 0, self._reach(), 1.0))
             means[f, own], mean_coefs[f, own] = self._add_linear(MEAN, names, 0.0, units)
         return means, mean_coefs
+
+    def _reach(self) -> float:
+        """Say how far an anchored intercept would move with a fixed effect's unit; a freed mean moves in its place."""
+        recipe, units = self.recipe, self.recipe.scales.fixed_units
+        anchors = np.r_[np.ones(units.shape[0] - self.n_fixed, bool), matches(recipe.spec.fixed, recipe.fixed.names)]
+        return float(np.abs(sparse.triu(units, 1, "csr")[anchors].data).max(initial=1.0))
 
     def _add_spreads(self, t: int, term: RandomTerm, units: np.ndarray) -> tuple[Structure, np.ndarray, np.ndarray]:
         """Add each group's SDs and correlations, in a structure that gives any constrained one its own coordinate."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -96,11 +96,14 @@ class Table:
         The positions kept.
     missing : dict
         For each column whose missing cells cost rows, which rows of the frame it lacks.
+    encoded : dict
+        What `Encoder.learn` has made of these rows, by its terms.
     """
 
     def __init__(self, frame: pd.DataFrame, rows: np.ndarray, columns: dict[str, Column]) -> None:
         self.frame, self.rows, self.columns = frame, rows, columns
         self.missing: dict[str, np.ndarray] = {}
+        self.encoded: dict[tuple[str, ...], Any] = {}
         self._classes: dict[tuple[str, ...], Classes] = {}
 
     @classmethod

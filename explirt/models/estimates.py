@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from explirt.design.design import Design
+from explirt.design.design import Design, Recipe
 from explirt.design.fitted import Effects, FittedDesign
 from explirt.design.table import label_text, short_labels
+from explirt.design.terms import RandomTerm
 from explirt.engine.fit import Estimate
 from explirt.engine.rules import LAPLACE, Rule, ladder
-from explirt.errors import AccuracyWarning, IdentificationWarning, listing, require_choice, warn
+from explirt.errors import AccuracyWarning, IdentificationWarning, ModelError, listing, require_choice, warn
 from explirt.inference.identification import invert_information
 from explirt.inference.results import LikelihoodResults
 from explirt.inference.sample import Sample, describe_sample
@@ -101,6 +103,12 @@ class GLMMEstimates(LikelihoodResults):
                 "Simplify the model, or use fixed=, equal= or priors=."
             )
             problems.append((message, IdentificationWarning))
+        if self.estimate.rivals:
+            message = (
+                "The likelihood has several maxima of similar height, and the best one found from several starts is "
+                "reported. Some factor is poorly defined by its items: simplify the model, or try start_params."
+            )
+            problems.append((message, IdentificationWarning))
         if self.converged and not self.estimate.accurate:
             message = (
                 f"The integral is less accurate than intended: the finest affordable rule ({self.estimate.rule}) "
@@ -130,22 +138,13 @@ class GLMMEstimates(LikelihoodResults):
 
         Under ``gr(by=)`` the rows are indexed by the group and the effect.
         """
-        parameters, recipe, matrices = self.model.parameters, self.model.recipe, ByGroup()
-        beta = np.append(parameters.coefficients(self.model.chart.working_at(self.params, "params")), 0.0)
-        for group, positions in recipe.groupings.items():
-            names = [name for t in positions for name in recipe.terms[t].factors]
-            by = {recipe.terms[t].bar.by: recipe.terms[t].by_levels for t in positions if recipe.terms[t].bar.by}
-            levels = pd.MultiIndex.from_product([*by.values(), [""]]).to_frame(index=False)
-            blocks, first = np.zeros((len(levels), len(names), len(names))), 0
-            for t in positions:
-                term, root = recipe.terms[t], beta[parameters.terms[t].root_coefs]
-                own = slice(first, first := first + len(term.factors))
-                blocks[:, own, own] = (root @ root.mT)[
-                    term.by_levels.get_indexer(levels[term.bar.by]) if term.bar.by else 0
-                ]
-            index = pd.MultiIndex.from_product([*by.values(), names]) if by else names
-            matrices[group] = pd.DataFrame(blocks.reshape(-1, len(names)), index, names)
-        return matrices
+        model = self.model
+        beta = np.append(model.parameters.coefficients(model.chart.working_at(self.params, "params")), 0.0)
+        terms = [
+            (term, beta[at.root_coefs]) for term, at in zip(model.recipe.terms, model.parameters.terms, strict=True)
+        ]
+        groupings = model.recipe.groupings.items()
+        return ByGroup({group: _covariance_frame([terms[t] for t in positions]) for group, positions in groupings})
 
     @cached_property
     def crossed_effects(self) -> dict[int, Effects]:
@@ -201,7 +200,9 @@ class GLMMEstimates(LikelihoodResults):
         """
         require_choice("method", method, ["mode", "mean"])
         recipe, groupings = self.model.recipe, ByGroup(self.model.recipe.groupings)
-        positions = groupings[":".join(recipe.roles.person) if group is None else group]
+        if not groupings:
+            raise ModelError("The model has no random effects. Add a term such as (1 | person).")
+        positions = groupings[":".join(_default_group(recipe)) if group is None else group]
         names = [name for t in positions for name in recipe.terms[t].factors]
         # Persons' effects are removed with the data, and the other branch then says so.
         if positions[0] in self.crossed_effects and len(self.crossed_effects[positions[0]].labels):
@@ -232,6 +233,23 @@ class GLMMEstimates(LikelihoodResults):
     def _term_columns(self) -> Mapping[str, Sequence[int]]:
         terms = self.model.recipe.fixed.term_columns
         return {"Intercept" if term == "1" else term: columns for term, columns in terms.items()}
+
+
+def _default_group(recipe: Recipe) -> tuple[str, ...]:
+    has_effects = any(set(term.bar.grouping) == set(recipe.roles.person) for term in recipe.terms)
+    return recipe.roles.person if has_effects else recipe.roles.unit
+
+
+def _covariance_frame(terms: list[tuple[RandomTerm, np.ndarray]]) -> pd.DataFrame:
+    """Put the terms of one grouping factor, each with its roots, on a diagonal, for every level of ``gr(by=)``."""
+    names = [name for term, _ in terms for name in term.factors]
+    by = {term.bar.by: term.by_levels for term, _ in terms if term.bar.by}
+    blocks = []
+    for positions in np.ndindex(*map(len, by.values())):
+        level = dict(zip(by, positions, strict=True))
+        root = linalg.block_diag(*(roots[level[term.bar.by] if term.bar.by else 0] for term, roots in terms))
+        blocks.append(root @ root.T)
+    return pd.DataFrame(np.vstack(blocks), pd.MultiIndex.from_product([*by.values(), names]) if by else names, names)
 
 
 def _sizes(design: Design) -> tuple[int, int]:

@@ -97,7 +97,8 @@ def test_who_counts_as_a_person(data):
     renamed = data.rename(columns={"person": "pupil"})
     assert fit("y ~ (1 | school) + (1 | pupil)", renamed).n_units == 400
     assert fit("y ~ (1 | school)", renamed).n_units == 20
-    assert fit("y ~ (1 | school)", renamed, person="pupil").n_units == 400
+    named = fit("y ~ (1 | school)", renamed, person="pupil")
+    assert (named.n_units, len(named.ranef())) == (400, 20)
     assert fit("y ~ x", data).n_units == 4800
     assert fit("y ~ (1 | person) + (1 | item)", data[data.person < 8]).n_units == 8
 

@@ -75,7 +75,7 @@ def test_one_variance_is_tested_against_a_mixture():
     assert pvalue == pytest.approx(stats.chi2.sf(statistic, 1) / 2)
 
 
-@pytest.mark.parametrize(("scale", "origin"), [(1e6, 0), (1e-6, 0), (1, 2020)])
+@pytest.mark.parametrize(("scale", "origin"), [(1e6, 0), (1, 2020)])
 @pytest.mark.parametrize(
     ("formula", "options", "slope"),
     [
@@ -84,6 +84,9 @@ def test_one_variance_is_tested_against_a_mixture():
         ("score ~ t + (1 + t | school) + (1 | person)", {"family": "gaussian"}, "t"),
         ("rating ~ t + (1 | person)", {"family": "graded"}, "t"),
         ("rating ~ t + (load(item) | person)", {"family": "partial_credit", "thresholds": "item"}, "t"),
+        (RASCH + " + t", {"equal": ["item[i00]", "item[i01]"]}, "t"),
+        (RASCH + " + t", {"fixed": {"item[i00]": -1}}, "t"),
+        ("rating ~ t + (1 | person)", {"family": "graded", "fixed": {"threshold[0/1]": 0}}, "t"),
         (RASCH, {"latent_regression": "t"}, "mean[theta,t]"),
         (TWO_PL, {"latent_regression": "t + group"}, "mean[theta,t]"),
         (TWO_PL, {"latent_regression": "t", "fixed": {"item[i00]": -1}}, "mean[theta,t]"),

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, Self, TypeVar
 
 import joblib
@@ -19,8 +19,16 @@ Result = TypeVar("Result")
 
 
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=False):
+        library.set_num_threads(count)
+        # threadpoolctl 3.8 ignores all other threads until this one lets go, and another may close the last block.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
 
 
 @cache
@@ -41,7 +49,7 @@ class Threads:
 
     _lock = threading.Lock()
     _open_blocks = 0
-    _blas_limit: Any = None
+    _blas_threads: tuple[int, ...] = ()
 
     def __init__(self, n_jobs: int | None = None) -> None:
         n_jobs = -1 if n_jobs is None else n_jobs
@@ -53,7 +61,8 @@ class Threads:
     def __enter__(self) -> Self:
         with Threads._lock:
             if Threads._open_blocks == 0:
-                Threads._blas_limit = _controller().limit(limits=1, user_api="blas")
+                Threads._blas_threads = tuple(library.num_threads for library in _blas_libraries())
+                _set_blas_threads(repeat(1))
             Threads._open_blocks += 1
         return self
 
@@ -66,7 +75,7 @@ class Threads:
             with Threads._lock:
                 Threads._open_blocks -= 1
                 if Threads._open_blocks == 0:
-                    Threads._blas_limit.restore_original_limits()
+                    _set_blas_threads(Threads._blas_threads)
         # Ctrl-C inside a kernel that returns several arrays comes out of numba wrapped in SystemErrors.
         while isinstance(error, SystemError):
             if isinstance(error := error.__cause__, KeyboardInterrupt):

@@ -4,6 +4,7 @@ import pytest
 from scipy import special, stats
 from statsmodels.regression.linear_model import OLS
 
+import explirt as ei
 from explirt.errors import DataError, ModelError
 from tests.reporting.fits import LOADED, fit, named, verbagg
 
@@ -29,6 +30,13 @@ def test_two_parameter_forms():
     assert pair(row, "difficulty") == delta(results, lambda p: -p[d] / p[a])
     assert pair(row, "guess") == delta(results, lambda p: p[f"guess[{ITEM}]"])
     assert list(named("twopl").item_params("slope_intercept")) == ["slope", "intercept", "slope_se", "intercept_se"]
+
+
+def test_against_mirt():
+    """mirt: ``coef(mirt(expand.table(LSAT7), 1, SE=TRUE, TOL=1e-8), IRTpars=TRUE, printSE=TRUE)``."""
+    table = fit(f"y ~ {LOADED}", ei.datasets.load("lsat7")).item_params("difficulty")
+    expected = [[0.98755, -1.87926, 0.17719, 0.26397], [1.70748, -1.05724, 0.32108, 0.11536]]
+    np.testing.assert_allclose(table.iloc[[0, 2]], expected, atol=1e-4)
 
 
 def test_several_factors():

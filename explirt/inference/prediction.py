@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from explirt.design.design import Design
-from explirt.design.encoding import factors_of
+from explirt.design.encoding import factors_of, terms_of
 from explirt.design.fitted import FittedDesign
+from explirt.design.table import label_text
 from explirt.errors import DataError, ExplirtError, FormulaError, listing
 from explirt.inference.expectation import Expectation, category_scores
 from explirt.inference.predictor import Predictor, blocks
@@ -52,6 +53,22 @@ def require_row_by_row(fitted: FittedDesign) -> None:
                 "A transform in the formula looks at other rows, as I(x - x.mean()) does, so it would mean something "
                 "else on new data. Use center(x) or scale(x), which remember the fit, or make it a column."
             )
+
+
+def require_seen_cells(fitted: Design, new: Design) -> None:
+    """Refuse rows in an empty cell of an interaction, whose coefficient was dropped and would count as 0."""
+    for encoder in filter(None, (fitted.recipe.fixed, fitted.recipe.regression)):
+        kept = encoder.term_columns
+        for term, columns in encoder.spec.term_indices.items():
+            factors = terms_of(encoder.text)[str(term)]
+            names = [name for factor in factors if (name := factor.bare or factor.labelled) and name in encoder.levels]
+            if len(names) > 1 and len(kept.get(str(term), ())) < len(columns):
+                cells = new.table.labels(names)
+                if len(empty := cells[~cells.isin(fitted.table.labels(names))]):
+                    raise DataError(
+                        f"The fit had no rows with {listing(map(label_text, empty))} in {str(term)!r}, so it cannot "
+                        "predict for those. Leave out such rows, or for marginal effects these factors."
+                    )
 
 
 def predicted(predictor: Predictor, expectation: Expectation) -> np.ndarray:

@@ -15,7 +15,7 @@ from explirt.inference.margins import Changes, default_variables, estimate_margi
 from explirt.inference.margins_table import Margins
 from explirt.inference.moving_modes import moving_modes
 from explirt.inference.paths import averaged_paths
-from explirt.inference.prediction import by_row, predicted, require_row_by_row, residuals, simulated
+from explirt.inference.prediction import by_row, predicted, require_row_by_row, require_seen_cells, residuals, simulated
 from explirt.inference.prediction_error import PredictionResults, with_errors
 from explirt.inference.predictor import Estimates, Predictor, estimated_effects
 from explirt.models.estimates import GLMMEstimates
@@ -40,11 +40,15 @@ class GLMMPrediction(GLMMEstimates):
         return self._cache["modes"]  # type: ignore[no-any-return]
 
     def _on_rows(self, data: Any, responses: bool = False) -> FittedDesign:
-        """Give `on`, having checked once that the formula means the same on other rows."""
-        if data is not None and self._has_data() and "row_by_row" not in self._cache:
+        """Give `on`, having checked that the fit can speak for these rows."""
+        if data is None or not self._has_data():
+            return self.on(data, responses)
+        if "row_by_row" not in self._cache:
             require_row_by_row(self.on())
             self._cache["row_by_row"] = True
-        return self.on(data, responses)
+        fitted = self.on(data, responses)
+        require_seen_cells(self.model.design, fitted.design)
+        return fitted
 
     def _predictor(self, data: Any, effects: str) -> Predictor:
         require_choice("effects", effects, ["conditional", "zero", "average"])

@@ -137,6 +137,14 @@ def test_clustered_errors_carry_over(verbagg):
     assert found.pvalues["anger"] == pytest.approx(fit.pvalues["anger"])
 
 
+@pytest.mark.filterwarnings("ignore:.*single cluster")
+def test_an_effect_that_rests_on_one_cluster_has_no_error(verbagg):
+    school = verbagg["person"].factorize()[0] % 12
+    model = ei.glmm("y ~ anger + first + (1 | person)", verbagg.assign(school=school, first=school == 0))
+    found = model.fit(cov_type="cluster", cov_kwds={"groups": "school"}).get_margeff(which="linear")
+    assert np.isnan(found.margeff_se["first"])
+
+
 def test_refusals(fit_of, verbagg):
     for options, words in [
         ({"variables": "x"}, "variables='x'"),

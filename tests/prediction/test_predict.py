@@ -113,6 +113,17 @@ def test_a_fit_without_its_data(fit_of, verbagg):
         bare.predict()
 
 
+@pytest.mark.filterwarnings("ignore::explirt.errors.ExplirtWarning")
+def test_an_empty_cell_is_not_predicted(verbagg):
+    is_cell = (verbagg["btype"] == "curse") & (verbagg["mode"] == "do")
+    fit = ei.glmm("y ~ btype * mode + anger", verbagg[~is_cell]).fit()
+    assert_allclose(fit.predict(verbagg[~is_cell]), fit.fittedvalues)
+    assert fit.get_margeff(variables="anger").margeff.notna().all()
+    for call in (lambda: fit.predict(verbagg), fit.get_margeff):
+        with pytest.raises(DataError, match="no rows with 'curse:do'"):
+            call()
+
+
 def test_refusals(fit_of, verbagg):
     fit, row = fit_of("transforms"), verbagg.iloc[:1]
     with pytest.raises(DataError, match="'btype' has the levels 'hiss'"):

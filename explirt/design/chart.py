@@ -190,7 +190,7 @@ class Chart:
                 if not np.isin(
                     np.r_[at.loadings, sds.ravel()], parameters.shown[self.is_fixed[parameters.shown]]
                 ).any():
-                    limits[at.loadings] = limits[sds] = 10 * parameters.family.typical_effect
+                    limits[at.loadings] = limits[sds] = 12 * parameters.family.typical_effect
         return np.asarray(limits[self.leaders])
 
     def orient(self, x: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:

@@ -15,6 +15,7 @@ _BUDGET = 3e10  # Rows times nodes in one pass.
 _RUNAWAY_BUDGET = 2e7  # For the steps of a fit whose estimates have no finite maximum to be accurate about.
 _BURST = 12  # Steps between two checks of the rule.
 _SAMPLE = 4000
+_RIVAL = 5.0  # In log-likelihood: a maximum further down than this is no alternative.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Estimate:
         False if the rules ran out before they agreed.
     effects : list
         For each crossed term its modes and their conditional covariances.
+    rivals : int
+        How many other starts ended at another maximum that is nearly as high.
     """
 
     x: np.ndarray
@@ -52,6 +55,7 @@ class Estimate:
     error: float
     accurate: bool
     effects: list[tuple[np.ndarray, np.ndarray]]
+    rivals: int = 0
 
 
 def value_tolerance(persons: float) -> float:
@@ -59,16 +63,23 @@ def value_tolerance(persons: float) -> float:
     return float(np.clip(1e-5 * persons, 0.02, 0.1))
 
 
+def _scout(search: Search, most_steps: int) -> Search:
+    """Make a rough search, of a sample of the persons if there are many."""
+    step = len(search.patterns) // max(_SAMPLE, 40 * len(search.chart.limits))
+    if step >= 3 and search.likelihood.has_exact_information:
+        sample = Likelihood(search.patterns.thinned(step), search.likelihood.threads)
+        search = Search(sample, search.chart, min(most_steps, search.steps_left), search.on_step)
+    search.care = ROUGH
+    return search
+
+
 def _approach(search: Search, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Search]:
     """Come near the maximum under the rough rule, on a sample of the persons where there are many.
 
     Returns the point, the information there, and the search that found it.
     """
-    scout, step, rule = search, len(search.patterns) // max(_SAMPLE, 40 * len(x)), ladder(search.patterns)[0]
-    if step >= 3 and search.likelihood.has_exact_information:
-        sample = Likelihood(search.patterns.thinned(step), search.likelihood.threads)
-        scout = Search(sample, search.chart, min(8, search.steps_left), search.on_step)
-    scout.care = ROUGH
+    scout, rule = _scout(search, 8), ladder(search.patterns)[0]
+    step = len(search.patterns) / len(scout.patterns)
     optimum = scout.climb(x, rule, 0.3 if scout is search else 0.1 * len(x) * step, most=20)
     if scout is not search:
         search.steps, search.steps_left = scout.steps, search.steps_left - scout.steps
@@ -86,8 +97,11 @@ def _finish(search: Search, optimum: Optimum, rule: Rule, finest: tuple[Rule, Ev
     for attempt in range(3):
         x = search.chart.orient(optimum.x)
         finest = finest if x is optimum.x else None
-        fresh = optimum.fresh and x is optimum.x and search.likelihood.has_exact_information
-        here = optimum.evaluation if fresh else search.informed(x, rule)
+        fresh = (
+            optimum.fresh and x is optimum.x and search.likelihood.has_exact_information and search.patterns.depth < 3
+        )
+        known = optimum.evaluation if x is optimum.x else search.at(x, rule, GRADIENT)
+        here = known if fresh else search.informed(x, rule, known)
         step = newton_step(here)
         arrived = step.gain < 1e-3 or (step.concave and np.abs(step.step).max() < 2 * NEAR)
         if arrived or fresh or not optimum.converged or attempt == 2:
@@ -103,14 +117,49 @@ def _finish(search: Search, optimum: Optimum, rule: Rule, finest: tuple[Rule, Ev
     return Estimate(x, value, here.information, converged, search.steps, fine_rule, rule, np.nan, np.nan, True, effects)
 
 
+def _size(weight: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Measure the first 1, 2, ... patterns' changes. They may cancel by accident, so their spread counts too."""
+    return np.asarray(np.maximum(np.abs(np.cumsum(weight * changes)), 1.5 * np.sqrt(np.cumsum(weight * changes**2))))
+
+
 def _change(search: Search, coarse: Sums) -> float:
-    """Measure the change since a coarser rule. The persons' changes may cancel by accident, so their spread counts."""
-    spread = np.sqrt(search.patterns.weight @ (search.last.by_pattern - coarse.by_pattern) ** 2)
-    return float(max(abs(search.last.value - coarse.value), 2 * spread))
+    """Measure the change since a coarser rule."""
+    changes, weight = search.last.by_pattern - coarse.by_pattern, search.patterns.weight
+    # Crossed effects move with the rule, which shifts the patterns' values far more than the total.
+    return float(
+        abs(search.last.value - coarse.value)
+        if not search.likelihood.has_exact_information
+        else _size(weight, changes)[-1]
+    )
+
+
+def _sharpen(
+    search: Search, found: Estimate, rules: list[Rule], coarse: Sums, fine: Sums, tolerance: float, budget: float
+) -> Estimate:
+    """Refine the value alone. Most of the error lies in a few patterns, so only those get the finer rules."""
+    patterns, beta = search.patterns, search.chart.coefficients(found.x)
+    values, changes, rule = fine.by_pattern.copy(), fine.by_pattern - coarse.by_pattern, found.rule
+    for finer in rules:
+        order = np.argsort(np.abs(changes), kind="stable")
+        sizes = _size(patterns.weight[order], changes[order])
+        if sizes[-1] < tolerance:
+            break
+        chosen = np.sort(order[np.argmax(sizes > tolerance / 3) :])
+        if cost(some := patterns.subset(chosen), finer) > budget:
+            break
+        likelihood = Likelihood(some, search.likelihood.threads, search.likelihood.modes[chosen])
+        likelihood.care, rule = ACCURATE, finer
+        changes[chosen] = likelihood.evaluate(beta, finer, VALUE).by_pattern - values[chosen]
+        values[chosen] += changes[chosen]
+    change, value = (
+        float(_size(patterns.weight, changes)[-1]),
+        found.value + patterns.weight @ (values - fine.by_pattern),
+    )
+    return replace(found, value=value, rule=rule, change=change, error=change, accurate=change < tolerance)
 
 
 def _rules_to_try(search: Search, scout: Search, x: np.ndarray, tolerance: float) -> list[Rule]:
-    """Skip the coarse rules that would save no time or that fail on the sample, and the fine ones past the budget."""
+    """Skip the coarse rules that would save no time or that fail on the sample."""
     patterns, rules, first = search.patterns, ladder(search.patterns)[1:], 0
     if scout is search:
         first = max([0] + [rung for rung in range(3) if cost(patterns, rules[rung]) <= CHEAP])
@@ -123,18 +172,19 @@ def _rules_to_try(search: Search, scout: Search, x: np.ndarray, tolerance: float
             if _change(scout, coarse) < tolerance:
                 break
             first += 1
-    return rules[first : first + 2] + [rule for rule in rules[first + 2 :] if cost(patterns, rule) <= _BUDGET]
+    return rules[first:]
 
 
 def _refine(search: Search, rules: list[Rule], x: np.ndarray, information: np.ndarray, tolerance: float) -> Estimate:
     """Converge under finer and finer rules until the estimates stay put, and then refine the value alone."""
     search.care, here, change = ACCURATE, None, np.inf
     while True:
-        runaway = (np.abs(x) > 0.8 * search.chart.limits).any()
-        final = len(rules) == 1 or (runaway and cost(search.patterns, rules[1]) > _RUNAWAY_BUDGET)
+        runaway = search.runs_away(x)
+        budget = _RUNAWAY_BUDGET if runaway else _BUDGET / 10
+        final = len(rules) == 2 or cost(search.patterns, rules[1]) > budget
         optimum = search.settle(x, rules[0], information, here, search.steps_left if final else _BURST)
         x, information, here = optimum.x, optimum.evaluation.information, None
-        if len(rules) == 1 or not (optimum.converged or search.steps_left) or not np.isfinite(optimum.gain):
+        if not (optimum.converged or search.steps_left) or not np.isfinite(optimum.gain):
             found = _finish(search, optimum, rules[0])
             return replace(found, change=change, error=change, accurate=change < tolerance)
         own = optimum.evaluation if optimum.converged else search.at(x, rules[0], GRADIENT)
@@ -142,22 +192,22 @@ def _refine(search: Search, rules: list[Rule], x: np.ndarray, information: np.nd
         change, fine = _change(search, coarse), search.last
         shift = newton_step(Evaluation(0.0, finer.gradient - own.gradient, information)).shift
         stuck = not optimum.converged and optimum.iterations < _BURST
-        if final or (optimum.converged and shift < SHIFT_TOLERANCE):
+        settled = shift < SHIFT_TOLERANCE and (change < tolerance or search.likelihood.has_exact_information)
+        if final or (optimum.converged and settled):
             break
         if optimum.converged or change > 10 * tolerance or (stuck and search.wary):
             rules, here = rules[1:], finer
         search.wary |= stuck
     found = _finish(search, optimum, rules[0], (rules[1], finer))
+    if not search.likelihood.has_exact_information:
+        return replace(found, change=change, accurate=change < tolerance)
     if found.rule == rules[0]:  # The point moved, so the finer rule must be tried again.
-        search.at(x := found.x, rules[0], VALUE)
-        change, fine = np.inf, search.last
-    for rule in rules[rules.index(found.rule) + 1 :]:
-        if change < tolerance or (runaway and cost(search.patterns, rule) > 30 * _RUNAWAY_BUDGET):
-            break
-        search.at(x, rule, VALUE)
-        found = replace(found, value=found.value + search.last.value - fine.value, rule=rule)
-        change, fine = _change(search, fine), search.last
-    return replace(found, change=change, error=change, accurate=change < tolerance)
+        coarse, fine = (
+            search.likelihood.evaluate(search.chart.coefficients(found.x), rule, VALUE) for rule in rules[:2]
+        )
+        found = replace(found, value=found.value + fine.value - coarse.value, rule=rules[1])
+    found = _sharpen(search, found, rules[2:], coarse, fine, tolerance, 10 * budget)
+    return replace(found, accurate=found.accurate and (runaway or shift < 3 * SHIFT_TOLERANCE))
 
 
 def estimate(search: Search, start: np.ndarray, n_quad: int | None) -> Estimate:
@@ -181,3 +231,26 @@ def _error_of(search: Search, found: Estimate) -> float:
     if cost(search.patterns, finer[0]) > _BUDGET:
         return np.nan
     return abs(search.at(found.x, finer[0], VALUE).value - found.value)
+
+
+def best_of(search: Search, found: Estimate, starts: list[np.ndarray], n_quad: int | None, maxiter: int) -> Estimate:
+    """Climb from other starts under the rough rule, finish those that look better, and count the rival maxima."""
+    if not starts or not search.steps_left or search.runs_away(found.x):
+        return found
+    rule, tolerance = ladder(search.patterns)[0], value_tolerance(search.patterns.weight.sum())
+    scout, peaks = _scout(Search(search.likelihood, search.chart, 10**9, search.on_step), 10**9), []
+    # Fewer starts where each is costly; the first is the likeliest to succeed.
+    for start in [found.x, *starts[: max(2, int(5e6 / cost(scout.patterns, rule)))]]:
+        optimum = scout.climb(start, rule, 2e-3, most=30)
+        peaks.append((optimum.evaluation.value, optimum.converged, optimum.x))
+    home, rivals, tried = peaks[0][0], 0, [peaks[0][0]]
+    for value, converged, x in sorted(peaks[1:], key=lambda peak: -peak[0]):
+        if not value > home - _RIVAL or min(abs(value - other) for other in tried) < tolerance:
+            continue
+        if value > home - 0.5 and len(tried) < 3:
+            other = estimate(Search(search.likelihood, search.chart, maxiter, search.on_step), x, n_quad)
+            converged = other.converged and abs(other.value - found.value) > tolerance
+            found = other if converged and other.value > found.value else found
+        tried.append(value)
+        rivals += converged
+    return replace(found, rivals=rivals)

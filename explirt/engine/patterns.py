@@ -65,13 +65,17 @@ class Patterns:
         """Keep a systematic sample, with probability in proportion to weight, that stands for all patterns."""
         share = step * self.weight.mean()
         hits = np.diff(np.floor(np.cumsum(self.weight) / share + 0.5), prepend=0.0)
-        kept, rows = np.flatnonzero(hits), self.rows
+        return replace(self.subset(np.flatnonzero(hits)), weight=hits[hits > 0] * share)
+
+    def subset(self, kept: np.ndarray) -> Self:
+        """Keep some patterns. `of_unit` then has no meaning."""
+        rows = self.rows
         lengths = np.diff(rows.start)[kept]
         start = np.r_[0, np.cumsum(lengths)]
         at = np.arange(start[-1]) + np.repeat(rows.start[kept] - start[:-1], lengths)
         by_pattern = {"start": start, "profile": rows.profile[kept], "mirror": rows.mirror[kept]}
         rows = rows._replace(cell=rows.cell[at], outcome=rows.outcome[at], **by_pattern)
-        return replace(self, rows=rows, weight=hits[kept] * share, form=self.form[kept])
+        return replace(self, rows=rows, weight=self.weight[kept], form=self.form[kept])
 
 
 @kernel

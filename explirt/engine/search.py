@@ -13,6 +13,8 @@ from explirt.numerics.newton import Evaluation, Optimum, maximize
 
 CHEAP = 2e5  # Rows times nodes. A pass this short is no reason to cut a corner.
 NEAR = 2e-3  # A step in x so short that the information is the same at both of its ends.
+RUNAWAY = 0.7  # The share of its limit beyond which a coordinate has run away.
+_DEAR = 5e7
 _LITTLE_DRIFT = 1e-3  # Louis's information holds the nodes still, which is wrong for a rule that drifts more.
 _MUCH_DRIFT = 1e-2  # Beyond this even the gradient cannot hold them still.
 
@@ -48,6 +50,10 @@ class Search:
         self.wary |= self.care == ACCURATE and sums.drift > _MUCH_DRIFT
         return self.fenced(x, here, 1.0)
 
+    def runs_away(self, x: np.ndarray) -> bool:
+        """Whether some coordinate has come near its limit."""
+        return bool((np.abs(x) > RUNAWAY * self.chart.limits).any())
+
     def fenced(self, x: np.ndarray, here: Evaluation, sign: float) -> Evaluation:
         """Add, or with sign -1 remove, a penalty beyond the chart's limits, where no rule could keep up."""
         beyond = np.maximum(np.abs(x) - self.chart.limits, 0)
@@ -70,14 +76,23 @@ class Search:
         information[np.ix_(columns, columns)] = (block + block.T) / 2
         return replace(here, information=information) if np.isfinite(information).all() else here
 
-    def informed(self, x: np.ndarray, rule: Rule) -> Evaluation:
-        """Evaluate the objective with the observed information of this rule."""
+    def informed(self, x: np.ndarray, rule: Rule, known: Evaluation | None = None) -> Evaluation:
+        """Evaluate the objective with the observed information.
+
+        ``known`` is the value and gradient at a maximum, where the information gives the standard errors.
+        """
         patterns, everything = self.patterns, np.arange(len(x))
         if not self.likelihood.has_exact_information:
             here = self.at(x, rule, INFORMATION)
             cheap = cost(patterns, rule) * len(x) < 50 * CHEAP
             whole = (rule.nodes < 4 and not self.exact) or cheap
             return self.differenced(x, rule, here, everything if whole else self.chart.spreads())
+        if self.care == ACCURATE and cost(patterns, rule) > _DEAR and patterns.depth > 2:
+            # The information needs far fewer nodes than the value, and costs several times as much for each.
+            coarse = min(ladder(patterns)[known is not None], rule, key=lambda rule: cost(patterns, rule))
+            if coarse != rule:
+                information = self.at(x, coarse, INFORMATION).information
+                return replace(self.at(x, rule, GRADIENT) if known is None else known, information=information)
         if rule.nodes > 1 or patterns.depth == 0:
             here = self.at(x, rule, INFORMATION)
             still = self.care != EXACT or self.last.drift < _LITTLE_DRIFT
@@ -115,7 +130,7 @@ class Search:
             at_start=start,
             max_step=2.0,
             min_step=near,
-            stall=2e-3,
+            stall=1e-2,
             noise=np.inf if sketched else (EXACT if self.wary else self.care).noise,
             on_step=self.on_step,
         )

@@ -5,6 +5,7 @@ from scipy import sparse
 
 from explirt.design.chart import Chart
 from explirt.design.parameters import OWN
+from explirt.engine.search import RUNAWAY
 from explirt.inference.identification import Inverse
 
 # In units of an ordinary effect on the link's scale.
@@ -48,6 +49,6 @@ def find_weak(chart: Chart, x: np.ndarray, params: np.ndarray, variances: np.nda
     for at in parameters.terms:
         units[at.spreads], units[at.spreads[:, : at.structure.n_sds]] = 1.0, at.sd_units
     units[parameters.section == OWN] = np.inf if parameters.family.support == "reals" else 1.0
-    runaway[chart.leaders] = np.abs(x) > 0.9 * chart.limits
+    runaway[chart.leaders] = np.abs(x) > RUNAWAY * chart.limits
     errors, runaway = np.sqrt(np.abs(variances)) / units[parameters.shown], runaway[parameters.shown]
     return np.asarray(inverse.on_ridge | runaway | (errors > _HUGE_ERROR) | ((inverse.inflation > 1000) & (errors > 1)))

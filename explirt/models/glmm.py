@@ -17,8 +17,9 @@ from explirt.design.encoding import factors_of
 from explirt.design.learn import learn
 from explirt.design.parameters import Parameters
 from explirt.design.specification import Specification
+from explirt.design.starts import other_starts
 from explirt.engine.crossed import CrossedLikelihood, Crossing, arrange_crossed
-from explirt.engine.fit import estimate
+from explirt.engine.fit import best_of, estimate
 from explirt.engine.kernels.records import GRADIENT, VALUE
 from explirt.engine.likelihood import Likelihood
 from explirt.engine.patterns import Patterns, arrange
@@ -223,6 +224,8 @@ class GLMM(NamedModel):
             if start is None:
                 start = self.chart.best_start(lambda x: search.at(x, LAPLACE, GRADIENT).value)
             found = estimate(search, start, nodes)
+            if start_params is None:
+                found = best_of(search, found, other_starts(self.chart, found.x, found.information), nodes, maxiter)
             bar.close()
             results = GLMMResults(self, found)
             results._use_sampling(sampling, threads, progress)

@@ -152,7 +152,8 @@ def maximize(
     at_start : Evaluation, optional
         The objective at ``start``, if known. Its information may be approximate.
     max_step : float
-        The most that one step may change any coordinate; a quarter of it where the objective is not concave.
+        The most that one step may change a coordinate: less where the objective is not concave, and more
+        for a coordinate that has already come far.
     min_step : float
         Stop too when a Newton step would change no coordinate by this much.
     stall : float
@@ -175,17 +176,17 @@ def maximize(
         rounding = 1e-14 * abs(here.value)
         arrived = gain < tolerance or (model.concave and np.abs(model.newton / scale).max() < min_step)
         if len(gains) >= 10 and sum(gains[-10:]) < stall:
-            return Optimum(x, here, gain, arrived or gain < 30 * stall or not model.concave, iterations, age == 0)
+            return Optimum(x, here, gain, arrived or gain < 5 * stall or not model.concave, iterations, age == 0)
         if arrived or iterations >= maxiter:
             return Optimum(x, here, gain, arrived, iterations, age == 0)
+        limit = max_step * np.maximum(np.abs(x - start) / 2, 1) / (1 if model.concave else 4)
         for _ in range(40):
             step = model.step(radius)
-            limit = max_step if model.concave else max_step / 4
-            while (largest := np.abs(step / scale).max()) > 1.05 * limit:
-                radius = float(np.linalg.norm(step)) * max(0.5, limit / largest)
+            while (largest := np.abs(step / scale / limit).max()) > 1.05:
+                radius = float(np.linalg.norm(step)) * max(0.5, 1 / largest)
                 step = model.step(radius)
             length, expected = float(np.linalg.norm(step)), model.gain(step)
-            trial = objective(x + step / scale, age >= reuse)
+            trial = objective(x + step / scale, age >= reuse or not model.concave)
             achieved = trial.value - here.value + rounding if _usable(trial) else -np.inf
             if expected < noise and abs(achieved) < 3 * noise:
                 achieved = float((here.gradient + trial.gradient) @ (step / scale)) / 2

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from explirt.design.design import Design
-from explirt.design.parameters import Parameters, TermParameters, entries
+from explirt.design.matrices import entries
+from explirt.design.parameters import Parameters, TermParameters
 from explirt.design.terms import RandomTerm
 from explirt.engine.problem import CrossedTerm, Problem
 

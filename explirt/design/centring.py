@@ -9,7 +9,8 @@ Only intercepts and thresholds differ between v and w, so the product is the sam
 import numpy as np
 from scipy import sparse
 
-from explirt.design.parameters import Parameters, scatter
+from explirt.design.matrices import scatter
+from explirt.design.parameters import Parameters
 
 
 class Centring:

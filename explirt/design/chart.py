@@ -11,7 +11,8 @@ from scipy.sparse.linalg import spsolve
 
 from explirt.design.centring import Centring
 from explirt.design.constraints import Constraints, assign, checked_working
-from explirt.design.parameters import Parameters, jacobian, scatter
+from explirt.design.matrices import jacobian, scatter
+from explirt.design.parameters import Parameters
 from explirt.design.priors import Priors
 from explirt.design.reflections import reflections
 from explirt.errors import ModelError

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import num_obs_y, squareform
 
-from explirt.design.parameters import OWN, THRESHOLD, Parameters, scatter
+from explirt.design.matrices import scatter
+from explirt.design.parameters import OWN, THRESHOLD, Parameters
 from explirt.errors import ModelError, listing
 
 
@@ -107,8 +108,8 @@ class Constraints:
             if len(pinned := at[bound[at]]):
                 moved = natural[at] + np.interp(natural[at], natural[pinned], (target - natural)[pinned])
                 target[at] = np.where(bound[at], target[at], moved)
-        for term, at in zip(parameters.recipe.terms, parameters.terms, strict=True):
-            for links in at.spreads[:, at.structure.n_sds :] if term.bar.structure == "us" else []:
+        for term, own in zip(parameters.recipe.terms, parameters.terms, strict=True):
+            for links in own.spreads[:, own.structure.n_sds :] if term.bar.structure == "us" else []:
                 if self.is_fixed[links].any() and not bound[links].all():
                     target[links] = _completed(target[links], bound[links])
         return checked_working(parameters, target, "fixed=" if spec.fixed else "equal=")

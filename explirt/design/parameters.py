@@ -5,7 +5,7 @@
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from scipy import sparse
 
 from explirt.design.design import Recipe
 from explirt.design.encoding import MAX_PARAMETERS
+from explirt.design.matrices import jacobian, scatter
 from explirt.design.naming import find, latent_name, matches, values_of
 from explirt.design.structures import Cholesky, Structure, make_structure
 from explirt.design.table import label_text
@@ -23,25 +24,6 @@ from explirt.errors import LimitError, ModelError, listing
 from explirt.families.contract import label
 
 SECTIONS = FIXED, THRESHOLD, LOADING, MEAN, SPREAD, OWN = range(6)
-_STEP = 1e-30
-
-
-def jacobian(function: Callable[[np.ndarray], np.ndarray], w: np.ndarray) -> np.ndarray:
-    """Differentiate by complex steps, which lose no digits. The axes are those of w, then the function's last."""
-    return np.asarray(function(w[..., None, :] + _STEP * 1j * np.eye(w.shape[-1])).imag / _STEP)
-
-
-def entries(pieces: Sequence[tuple[Any, Any, Any]]) -> list[np.ndarray]:
-    """Join triples of rows, columns and values, each triple broadcast together."""
-    flat = [[part.ravel() for part in np.broadcast_arrays(*piece)] for piece in [*pieces, (0, 0, np.zeros(0))]]
-    return [np.concatenate(parts) for parts in zip(*flat, strict=True)]
-
-
-def scatter(shape: tuple[int, int], pieces: Sequence[tuple[Any, Any, Any]]) -> sparse.csr_array:
-    """Add up `entries`."""
-    rows, columns, values = entries(pieces)
-    used = values != 0
-    return sparse.csr_array((values[used], (rows[used], columns[used])), shape)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from explirt.design.parameters import scatter
+from explirt.design.matrices import scatter
 from explirt.inference.expectation import Expectation, Expected
 from explirt.inference.intervals import require_alpha
 from explirt.inference.prediction import by_row

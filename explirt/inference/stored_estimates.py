@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from explirt.design.chart import Chart
-from explirt.design.parameters import scatter
+from explirt.design.matrices import scatter
 from explirt.engine.fit import Estimate
 from explirt.engine.rules import Rule
 

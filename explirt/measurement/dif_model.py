@@ -14,7 +14,7 @@ from scipy import sparse
 from explirt.design.assemble import make_problem
 from explirt.design.chart import Chart
 from explirt.design.fitted import FittedDesign
-from explirt.design.parameters import scatter
+from explirt.design.matrices import scatter
 from explirt.design.table import cross
 from explirt.engine.problem import Problem
 from explirt.errors import LimitError

@@ -17,7 +17,7 @@ from explirt.design.table import Table, short_labels
 from explirt.errors import DataError, LimitError, ModelError, listing
 from explirt.measurement.items import Curves
 from explirt.measurement.scale import learn_scale
-from explirt.models.glmm import specify
+from explirt.models.arguments import specify
 from explirt.simulation.booklets import require_count
 from explirt.simulation.values import choose_values
 

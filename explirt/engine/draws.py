@@ -4,7 +4,8 @@ A proposal for u is a multivariate t at the posterior's mode and curvature or, o
 of the posterior to that mixture is bounded, also where a lower asymptote makes a second mode. The bound is found as
 the largest w in a pilot sample (Caffo, Booth and Davison, 2002), which runs until no point holds more than a small
 share of the summed w. The mass that lies above the bound is then a fraction of that share. A
-second mode may lie where few proposals fall, so under an asymptote the bound is first sought along each axis.
+second mode may lie where few proposals fall, so under an asymptote the bound is first sought along each axis. So it
+is in one dimension, where that costs little and all but finds it.
 """
 
 import math
@@ -39,7 +40,7 @@ class _Task(NamedTuple):
     share: np.ndarray  # By pattern: the largest share of the pilot's weight that one point had.
     most_share: float
     df: float
-    n_scouted: int  # The dimensions along which a second mode is sought.
+    n_scouted: int  # The dimensions along which the bound is sought first.
 
 
 class _Space(NamedTuple):
@@ -218,7 +219,7 @@ def posterior_draws(
         share=np.empty(len(patterns)),
         most_share=1 / (50 * min(rows.n_dims, 3)),
         df=4.0 + rows.n_dims,
-        n_scouted=rows.n_dims * isinstance(patterns.outcomes.family, Guessing),
+        n_scouted=rows.n_dims if rows.n_dims == 1 or isinstance(patterns.outcomes.family, Guessing) else 0,
     )
 
     def run(chunk: tuple[int, np.random.Generator]) -> None:

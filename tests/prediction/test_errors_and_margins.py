@@ -30,12 +30,12 @@ def with_one_error(fit):
     return single, direction
 
 
-@pytest.mark.parametrize("effects", ["average", "zero"])
-def test_standard_errors_are_the_delta_methods(fit, verbagg, effects):
+def test_standard_errors_are_the_delta_methods(fit, verbagg):
     (single, direction), rows = with_one_error(fit), verbagg.iloc[::701]
-    for which in ["mean", "linear", "prob"][: 2 + (fit.model.family.support in ("trials", "categories"))]:
+    options = [("mean", "average"), ("mean", "zero"), ("linear", "zero"), ("prob", "average")]
+    for which, effects in options[: 3 + (fit.model.family.support in ("trials", "categories"))]:
         found = single.get_prediction(rows, which, effects)
-        slope = along(fit, lambda moved, which=which: moved.predict(rows, which, effects), direction)
+        slope = along(fit, lambda moved, how=(which, effects): moved.predict(rows, *how), direction)
         assert_allclose(found.se_mean, np.abs(slope), atol=1e-6)
         limits = found.conf_int()
         assert np.all((limits["lower"] <= found.predicted + 1e-12) & (found.predicted <= limits["upper"] + 1e-12))

@@ -93,6 +93,11 @@ def require_comparable(first: Any, second: Any, names: tuple[str, str] = ("one f
         )
 
 
+def _tail(statistic: float, df: int, design_df: int | None) -> float:
+    """Give the chi-square tail, or that of F where the statistic's divisor was estimated from clusters."""
+    return float(stats.f.sf(statistic / df, df, design_df) if design_df else stats.chi2.sf(statistic, df))
+
+
 def _test(full: Any, restricted: Any, nesting: Nesting) -> LRTest:
     df, statistic = int(full.df_modelwc - restricted.df_modelwc), 2 * (full.llf - restricted.llf)
     nested = nesting.kind not in ("none", "refused")
@@ -104,15 +109,17 @@ def _test(full: Any, restricted: Any, nesting: Nesting) -> LRTest:
         reference = "none: the larger model fits worse, so it is not at its maximum; refit it from other starts"
     elif nested:
         statistic = max(statistic, 0.0) / nesting.scaling
+        design_df = full.df_resid_inference if nesting.scaling != 1 and full.use_t else None
         if nesting.kind != "irregular":
-            pvalue, reference = stats.chi2.sf(statistic, df), f"chi2({df})"
+            pvalue, reference = _tail(statistic, df, design_df), f"chi2({df})"
         if nesting.kind == "mixture":
-            below = stats.chi2.sf(statistic, df - 1) if df > 1 else float(statistic < 1e-8)
+            below = _tail(statistic, df - 1, design_df) if df > 1 else float(statistic < 1e-8)
             pvalue, reference = (pvalue + below) / 2, f"equal mixture of chi2({df - 1}) and chi2({df})"
         elif nesting.kind == "boundary":
             reference += ", conservative on a boundary"
         if nesting.scaling != 1:
             reference += f", statistic divided by {nesting.scaling:.3f} for the design"
+            reference += f", in its F form on {design_df} df" if design_df else ""
     test = LRTest(float(statistic), float(pvalue), df)
     test.reference = reference
     return test

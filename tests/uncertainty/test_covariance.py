@@ -236,6 +236,8 @@ def test_one_true_constraint_is_scaled_by_its_design_effect(data):
         full = weighted.fit(**options)
         expected = 2 * (full.llf - restricted.llf) * (plain.bse["x"] / full.bse["x"]) ** 2
         assert full.compare_lr_test(restricted).statistic == pytest.approx(expected, rel=0.002)
+        tail = 2 * (stats.t(23) if options else stats.norm).sf(np.sqrt(expected))
+        assert full.compare_lr_test(restricted).pvalue == pytest.approx(tail, rel=0.003)
     assert plain._lr_scaling(restricted) == pytest.approx(weighted.fit()._lr_scaling(restricted))
     with pytest.raises(ModelError, match="Only the restricted fit"):
         plain.compare_lr_test(null.fit(**clustered()))

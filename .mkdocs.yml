@@ -5,6 +5,7 @@ theme:
 validation:
   omitted_files: warn
   anchors: warn
+hooks: [.mkdocs_hooks.py]
 plugins:
   - search
   - mkdocstrings:

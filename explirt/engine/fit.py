@@ -6,13 +6,13 @@ import numpy as np
 
 from explirt.engine.kernels.records import GRADIENT, INFORMATION, VALUE
 from explirt.engine.likelihood import ACCURATE, EXACT, ROUGH, Likelihood, Sums
-from explirt.engine.rules import LAPLACE, Rule, cost, ladder
+from explirt.engine.rules import LAPLACE, Rule, boost_for, cost, fits, ladder
 from explirt.engine.search import CHEAP, NEAR, Search
 from explirt.numerics.newton import Evaluation, Optimum, newton_step
 
 SHIFT_TOLERANCE = 0.02  # In standard errors.
 _BUDGET = 3e10  # Rows times nodes in one pass.
-_RUNAWAY_BUDGET = 2e7  # For the steps of a fit whose estimates have no finite maximum to be accurate about.
+_RUNAWAY_BUDGET = 5e7  # For the steps of a fit whose estimates have no finite maximum to be accurate about.
 _BURST = 12  # Steps between two checks of the rule.
 _SAMPLE = 4000
 _RIVAL = 5.0  # In log-likelihood: a maximum further down than this is no alternative.
@@ -175,9 +175,19 @@ def _rules_to_try(search: Search, scout: Search, x: np.ndarray, tolerance: float
     return rules[first:]
 
 
+def _boosted(search: Search, rules: list[Rule], x: np.ndarray) -> list[Rule]:
+    """Give the rules more nodes along items that have become steep; return the same list if none has."""
+    had = np.array(rules[0].boost or 1)
+    boost = np.maximum(boost_for(search.patterns, search.chart.coefficients(x)), had)
+    boosted = [replace(rule, boost=tuple(boost.tolist())) for rule in rules]
+    if (boost == had).all() or cost(search.patterns, boosted[1]) > max(1e9, 3 * cost(search.patterns, rules[1])):
+        return rules
+    return [rule for rule in boosted if fits(search.patterns, rule)] if fits(search.patterns, boosted[1]) else rules
+
+
 def _refine(search: Search, rules: list[Rule], x: np.ndarray, information: np.ndarray, tolerance: float) -> Estimate:
     """Converge under finer and finer rules until the estimates stay put, and then refine the value alone."""
-    search.care, here, change = ACCURATE, None, np.inf
+    search.care, here, change, rules = ACCURATE, None, np.inf, _boosted(search, rules, x)
     while True:
         runaway = search.runs_away(x)
         budget = _RUNAWAY_BUDGET if runaway else _BUDGET / 10
@@ -187,6 +197,9 @@ def _refine(search: Search, rules: list[Rule], x: np.ndarray, information: np.nd
         if not (optimum.converged or search.steps_left) or not np.isfinite(optimum.gain):
             found = _finish(search, optimum, rules[0])
             return replace(found, change=change, error=change, accurate=change < tolerance)
+        if (boosted := _boosted(search, rules, x)) is not rules:
+            rules = boosted
+            continue
         own = optimum.evaluation if optimum.converged else search.at(x, rules[0], GRADIENT)
         coarse, finer = search.last, search.at(x, rules[1], GRADIENT)
         change, fine = _change(search, coarse), search.last

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 from explirt.engine.kernels.records import Grid
 from explirt.engine.patterns import Patterns
@@ -15,6 +15,7 @@ from explirt.numerics.lanes import LANES, aligned, padded
 MAX_NODES = 256  # In one dimension; beyond it the outer weights underflow.
 MAX_GRID = 4_000_000
 DEEPEST_PRODUCT = 6
+_STEEP = 4.0  # A slope on the logit scale.
 _NO_WEIGHT = -1e300
 
 # For each depth of tree: the nodes per dimension of a rough rule for the first steps, then of ever finer ones.
@@ -40,18 +41,26 @@ class Rule:
         Nodes in a root's dimension, where whole vectors cost no more than part of one.
     points : int
         Quasi-random points, or 0.
+    boost : tuple of int
+        For each dimension, what multiplies its nodes; empty unless some item is very steep.
     """
 
     nodes: int
     root: int
     points: int = 0
+    boost: tuple[int, ...] = ()
+
+    def count(self, d: int, at_root: bool) -> int:
+        """Give the nodes of one dimension."""
+        return min(MAX_NODES, (self.root if at_root else self.nodes) * (self.boost[d - 1] if d <= len(self.boost) else 1))
 
     def __str__(self) -> str:
         if self.points:
             return f"adaptive quasi-Monte Carlo, {self.points} points"
         if self.nodes == 1:
             return "Laplace approximation"
-        return f"adaptive quadrature, {self.nodes if self.root == self.nodes else f'{self.root} x {self.nodes}'} nodes"
+        counts = self.nodes if self.root == self.nodes else f"{self.root} x {self.nodes}"
+        return f"adaptive quadrature, {counts} nodes" + ", more along steep items" * bool(self.boost)
 
 
 LAPLACE = Rule(1, 1)
@@ -70,6 +79,25 @@ def ladder(patterns: Patterns) -> list[Rule]:
     if _joins_top(patterns.rows.parent):
         return [Rule(n, n) for n in counts]
     return [Rule(n, max(padded(n), LANES * rung)) for rung, n in enumerate(counts)]
+
+
+def boost_for(patterns: Patterns, beta: np.ndarray) -> np.ndarray:
+    """Say how many times the usual nodes each dimension needs, which grows as the square of its steepest item.
+
+    Without this a coarse rule sees false maxima at which an item's step falls between two nodes.
+    """
+    rows, family, values = patterns.rows, patterns.outcomes.family, patterns.terms @ np.append(beta, 1.0)
+    boost, slopes = np.ones(rows.n_dims, int), np.where(rows.term_factor > 0, values[: rows.first_slot_term], 0.0)
+    slots = np.abs(values[rows.first_slot_term :]).reshape(-1, max(rows.n_slots, 1)).max(axis=0, initial=0)
+    root = np.zeros((rows.n_factors + 1, rows.n_dims + 1))
+    root[np.repeat(np.arange(rows.n_factors + 1), np.diff(rows.slot_start)), rows.slot_dim] = slots[: rows.n_slots]
+    root /= family.typical_effect
+    if family.support not in ("trials", "categories") or np.abs(slopes).max() * root[:, 1:].max(initial=0) < _STEEP:
+        return boost
+    squares = (sparse.csr_array((np.abs(slopes), rows.term_factor, rows.cell_start), (len(rows.cell_dim), len(root))) @ root[:, 1:]) ** 2
+    deeper = np.cumsum(squares[:, ::-1], axis=1)[:, ::-1] - squares  # Integrating over those smooths the item.
+    steepness = np.max(squares / (1 + deeper / 3), axis=0) / _STEEP**2
+    return np.asarray(2 ** np.clip(np.ceil(np.log2(np.maximum(steepness, 1))), 0, 4).astype(int))
 
 
 @cache
@@ -97,12 +125,11 @@ def _levels(parent: np.ndarray, rule: Rule) -> list[tuple[int, np.ndarray, np.nd
     if rule.points:
         levels = [(int(parent.max()), *_sobol(rule.points, int(parent.max())))]
     elif _joins_top(parent):
-        z, weight = _hermite(rule.nodes)
-        levels = [
-            (2, np.vstack([np.tile(z, rule.nodes), np.repeat(z, rule.nodes)]), np.add.outer(weight, weight).ravel())
-        ]
+        (z, weight), (next_z, next_weight) = (_hermite(rule.count(d, False)) for d in (1, 2))
+        both = np.vstack([np.tile(z, len(next_weight)), np.repeat(next_z, len(weight))])
+        levels = [(2, both, np.add.outer(next_weight, weight).ravel())]
     rest = range(levels[0][0] + 1 if levels else 1, n_dims + 1)
-    return levels + [(d, *_hermite(rule.nodes if parent[d] else rule.root)) for d in rest]
+    return levels + [(d, *_hermite(rule.count(d, parent[d] == 0))) for d in rest]
 
 
 def _shape(
@@ -127,6 +154,11 @@ def cost(patterns: Patterns, rule: Rule) -> float:
     """Count the pairs of a row and a node in one pass."""
     _, last_dim, _, size = _shape(patterns.rows.parent, rule)
     return float((by_level(patterns.mean_rows, last_dim) + 1) @ np.array(size, float) * len(patterns))
+
+
+def fits(patterns: Patterns, rule: Rule) -> bool:
+    """Whether a rule's grid is small enough to be chosen unasked."""
+    return sum(_shape(patterns.rows.parent, rule)[3]) <= MAX_GRID // 6
 
 
 def make_grid(patterns: Patterns, rule: Rule) -> Grid:

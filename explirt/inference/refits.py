@@ -9,11 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from explirt.design.chart import Chart
-from explirt.engine.fit import Estimate, Search
+from explirt.engine.fit import Estimate
 from explirt.engine.kernels.records import GRADIENT
 from explirt.engine.likelihood import ACCURATE, EXACT, Likelihood
 from explirt.engine.patterns import Patterns
 from explirt.engine.rules import Rule
+from explirt.engine.search import Search
 from explirt.numerics.jobs import run_jobs
 from explirt.numerics.newton import Evaluation, newton_step
 from explirt.numerics.threads import Threads

@@ -126,7 +126,7 @@ class CrossedLikelihood(Likelihood):
                 self._columns = columns if with_columns else self._columns
                 return _Mode(beta, rule, root, b, sums, information, factor, step)
             rate = size / last_size if np.isfinite(best) else 0.02 if last is not None else 1.0
-            best, best_b, b = sums.value - b @ b / 2, b, b + step
+            best, best_b, b = float(sums.value - b @ b / 2), b, b + step
         raise np.linalg.LinAlgError
 
     def _derivatives(self, mode: _Mode, rule: Rule, by_pattern: bool) -> tuple[Sums, np.ndarray, np.ndarray, float]:
@@ -224,4 +224,6 @@ class CrossedLikelihood(Likelihood):
         by_effect = sparse.csr_array(
             (on_root, (self.crossing.i, self.crossing.root - self.n)), (self.n, len(beta) - self.n)
         )
-        return by_pattern, [sum(by_effect[column].toarray() for column in at.T) for at in self.crossing.effects]
+        return by_pattern, [
+            np.sum([by_effect[column].toarray() for column in at.T], axis=0) for at in self.crossing.effects
+        ]

@@ -125,7 +125,7 @@ class Likelihood:
     ) -> Iterator[Output]:
         """Yield the kernels' output for each chunk of patterns, in order."""
         patterns, grid, rows, n_coefs = self.patterns, self.grid(rule), self.patterns.rows, self.patterns.n_coefs
-        layout = layout or Layout.dense(n_coefs if want == INFORMATION else 0)
+        layout, care = layout or Layout.dense(n_coefs if want == INFORMATION else 0), care or self.care
         job = Job(
             patterns.outcomes.family.address,
             patterns.terms @ np.append(beta, 1.0),
@@ -133,12 +133,15 @@ class Likelihood:
             patterns.weight,
             self.modes,
             want,
-            *(care or self.care)[:2],
+            care.tolerance,
+            care.slack,
             int(at_mode),
             int(by_pattern),
             layout.n_active,
             int(layout.n_active == n_coefs),
-            *layout[1:4],
+            layout.n_lead,
+            layout.near,
+            layout.far,
         )
         n_information, posterior = layout.size * (want == INFORMATION), VALUE < want < GRADIENT
         n_nodes, n_affine = grid.start[-1] * posterior, (rows.n_factors + 1) * (rows.n_dims + 1) * posterior

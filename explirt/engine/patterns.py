@@ -157,7 +157,7 @@ def arrange(problem: Problem) -> Patterns:
         np.zeros(n_units + 2, np.intp),
         np.empty(len(problem.unit), np.intp),
     )
-    by_row = [np.require(codes, np.int32, "CW") for codes in (problem.unit, problem.cell, problem.outcome)]
+    by_row = [np.require(codes, np.int32, ["C", "W"]) for codes in (problem.unit, problem.cell, problem.outcome)]
     _pack(*by_row, rank, bits, start, keys)
     form, whole = problem.profile.astype(np.int64), np.empty(n_units, np.int64)
     _hash(start, keys, bits, form, whole)

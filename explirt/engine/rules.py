@@ -52,7 +52,9 @@ class Rule:
 
     def count(self, d: int, at_root: bool) -> int:
         """Give the nodes of one dimension."""
-        return min(MAX_NODES, (self.root if at_root else self.nodes) * (self.boost[d - 1] if d <= len(self.boost) else 1))
+        return min(
+            MAX_NODES, (self.root if at_root else self.nodes) * (self.boost[d - 1] if d <= len(self.boost) else 1)
+        )
 
     def __str__(self) -> str:
         if self.points:
@@ -94,7 +96,10 @@ def boost_for(patterns: Patterns, beta: np.ndarray) -> np.ndarray:
     root /= family.typical_effect
     if family.support not in ("trials", "categories") or np.abs(slopes).max() * root[:, 1:].max(initial=0) < _STEEP:
         return boost
-    squares = (sparse.csr_array((np.abs(slopes), rows.term_factor, rows.cell_start), (len(rows.cell_dim), len(root))) @ root[:, 1:]) ** 2
+    squares = (
+        sparse.csr_array((np.abs(slopes), rows.term_factor, rows.cell_start), (len(rows.cell_dim), len(root)))
+        @ root[:, 1:]
+    ) ** 2
     deeper = np.cumsum(squares[:, ::-1], axis=1)[:, ::-1] - squares  # Integrating over those smooths the item.
     steepness = np.max(squares / (1 + deeper / 3), axis=0) / _STEEP**2
     return np.asarray(2 ** np.clip(np.ceil(np.log2(np.maximum(steepness, 1))), 0, 4).astype(int))
@@ -137,7 +142,8 @@ def _shape(
 ) -> tuple[list[tuple[int, np.ndarray, np.ndarray]], np.ndarray, list[int], list[int]]:
     levels = _levels(parent, rule)
     last_dim = np.array([0] + [level[0] for level in levels])
-    above, size = [], []
+    above: list[int] = []
+    size: list[int] = []
     for first, (_, _, weight) in zip(last_dim + 1, levels, strict=False):
         dim = parent[first] if first < len(parent) else 0
         above.append(int(np.searchsorted(last_dim, dim)) - 1)

@@ -30,7 +30,7 @@ def eliminate(touches: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         neighbours[chosen] = np.flatnonzero(linked[chosen] & left)
         linked[np.ix_(neighbours[chosen], neighbours[chosen])] = True
         eliminated.append(chosen)
-    above = {d: min(others, key=eliminated.index, default=-1) for d, others in neighbours.items()}
+    above = {d: min(others.tolist(), key=eliminated.index, default=-1) for d, others in neighbours.items()}
     order = sorted(eliminated, key=lambda d: (d not in above.values(), -eliminated.index(d)))
     number, parent = np.zeros(n_dims + 1, np.intp), np.full(n_dims + 1, -1, np.intp)
     number[np.array(order, np.intp) + 1] = np.arange(1, n_dims + 1)

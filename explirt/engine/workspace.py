@@ -65,7 +65,7 @@ def make_features(patterns: Patterns, grid: Grid, n_active: int) -> Features:
     _require_room(local_at[-1] + score_at[-1])
     widest, longest = int(room.max()), patterns.n_coefs + 2 * rows.n_slots + 1
     return Features(
-        count=_integers(grid.n_levels),
+        n_keys=_integers(grid.n_levels),
         key=_integers(grid.n_levels, widest),
         link=_integers(grid.n_levels, widest),
         position=_integers(longest),

@@ -105,7 +105,7 @@ def evaluate_rows(address: int, table: np.ndarray, outcome: np.ndarray, eta: np.
     (rows, nodes), lines = eta.shape, n_lines(table.shape[1] - TAU, order)
     kept, room = 1 + lines * (order > 0), BATCH * padded(nodes)
     result = np.zeros((rows * kept, nodes))
-    given = table, np.require(outcome, np.int32, "CW"), np.require(eta, float, "CW"), result
+    given = table, np.require(outcome, np.int32, ["C", "W"]), np.require(eta, float, ["C", "W"]), result
     scratch = np.zeros(room), np.zeros(2 * room), np.zeros(lines * room), np.zeros(BATCH, np.intp)
     _evaluate(address, _Rows(*given, *scratch), rows, nodes, kept, order)
     return result.reshape(rows, kept, nodes)

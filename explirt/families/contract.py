@@ -7,11 +7,6 @@ import numpy as np
 
 from explirt.errors import ModelError, listing
 from explirt.families.calling import (
-    AUX,
-    CONSTANT,
-    D1,
-    D2,
-    D3,
     LINK,
     SIZE,
     TAU,
@@ -19,10 +14,7 @@ from explirt.families.calling import (
     Y,
     compiled,
     evaluate_rows,
-    n_lines,
-    own,
-    pair,
-)  # noqa: F401
+)
 
 LINK_CODES = {"logit": 0, "probit": 1, "cloglog": 2, "log": 3, "identity": 4}
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from explirt.design.fitted import FittedDesign
 from explirt.design.table import cross
 from explirt.errors import ModelError, require_choice
-from explirt.families.contract import D1, own
+from explirt.families.calling import D1, own
 from explirt.numerics.lanes import padded
 
 _REACH = 6.5  # In SDs; the normal has 1e-10 of its mass beyond.

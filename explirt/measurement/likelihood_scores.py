@@ -7,7 +7,7 @@ import numpy as np
 from explirt.design.fitted import FittedDesign
 from explirt.engine.rules import LAPLACE
 from explirt.errors import AccuracyWarning, ModelError, listing, warn
-from explirt.families.contract import D1, D2
+from explirt.families.calling import D1, D2
 from explirt.measurement.items import Curves
 from explirt.measurement.rows import Rows, chunks, invert, observed_of, representatives
 from explirt.numerics.threads import Threads

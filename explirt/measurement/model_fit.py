@@ -12,7 +12,7 @@ from scipy import sparse
 from explirt.design.assemble import make_problem
 from explirt.design.fitted import FittedDesign
 from explirt.engine.problem import Problem
-from explirt.families.contract import D1, D2, own
+from explirt.families.calling import D1, D2, own
 from explirt.measurement import m2
 from explirt.measurement.moments import MomentList, item_functions, moment_covariance
 from explirt.measurement.nodes import place_nodes

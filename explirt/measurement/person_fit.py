@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 
 from explirt.design.fitted import FittedDesign
-from explirt.families.contract import D1
+from explirt.families.calling import D1
 from explirt.measurement.items import Curves
 from explirt.measurement.rows import Rows, chunks, invert, representatives
 from explirt.measurement.sheet import why_not_scored

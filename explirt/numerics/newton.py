@@ -168,7 +168,8 @@ def maximize(
     age = 0 if at_start is None else 1
     if x.size == 0 or not _usable(here):
         return Optimum(x, here, 0.0 if x.size == 0 else np.inf, x.size == 0, 0, True)
-    radius, scale, iterations, gains = np.inf, np.zeros(x.size), 0, []
+    radius, scale, iterations = np.inf, np.zeros(x.size), 0
+    gains: list[float] = []
     while True:
         scale = _units(here, scale)
         model = _Quadratic(here, scale)

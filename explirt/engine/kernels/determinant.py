@@ -24,7 +24,7 @@ def _images_of(features: Any, grid: Any, v: int) -> Any:
 def _multiply(grid: Any, job: Any, features: Any, v: int, inverse: Any) -> None:
     """Multiply a level's scores by V."""
     score, image, line = scores_of(features, grid, v), _images_of(features, grid, v), features.tile
-    count = features.count[v]
+    count = features.n_keys[v]
     for f in range(count):
         if job.n_lead == 0:
             source = carve(inverse, job.far[features.key[v, f]], 0)[0]
@@ -69,7 +69,7 @@ def weigh_by_quadrature(rows: Any, grid: Any, job: Any, work: Any, features: Any
                 h[q] += leverage * out[D2, q]
         centre_scores(grid, work, features, v)
         _multiply(grid, job, features, v, inverse)
-        for f in range(features.count[v]):
+        for f in range(features.n_keys[v]):
             for q in lanes(n):
                 h[q] += score[f, q] * image[f, q]
         for q in lanes(grid.width[v]):
@@ -83,7 +83,7 @@ def weigh_by_quadrature(rows: Any, grid: Any, job: Any, work: Any, features: Any
         for j in range(0, grid.size[v] if grid.parent[v] >= 0 else 0, grid.width[v]):
             for q in lanes(grid.width[v]):
                 mean = h[q + j] + at_parent(work.mass, grid, v)[q]
-                for f in range(features.count[v]):
+                for f in range(features.n_keys[v]):
                     inherited = _images_of(features, grid, grid.parent[v])[features.link[v, f], q]
                     mean += 2.0 * inherited * score[f, q + j]
                     image[f, q + j] += inherited
@@ -95,7 +95,7 @@ def weigh_by_quadrature(rows: Any, grid: Any, job: Any, work: Any, features: Any
 @inlined
 def _weigh_rows(rows: Any, grid: Any, job: Any, work: Any, features: Any, p: int, v: int) -> None:
     image, mass, w = _images_of(features, grid, v), at_level(work.mass, grid, v), at_level(work.posterior, grid, v)
-    for f in range(features.count[v]):
+    for f in range(features.n_keys[v]):
         features.position[features.key[v, f]] = f
     for q in lanes(grid.size[v]):
         mass[q] = w[q] * (1.0 + 0.5 * mass[q])
@@ -124,7 +124,7 @@ def weigh_at_mode(rows: Any, grid: Any, job: Any, work: Any, features: Any, p: i
     for d in range(1, rows.n_dims + 1):
         e = d
         while e > 0:
-            for f in range(features.count[0]):
+            for f in range(features.n_keys[0]):
                 work.root[d, e] += 0.5 * score[f, d - 1] * image[f, e - 1]
             work.root[e, d], e = work.root[d, e], rows.parent[e]
     for r in range(rows.start[p], rows.start[p + 1]):

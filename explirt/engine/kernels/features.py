@@ -33,9 +33,9 @@ def local_of(features: Any, v: int) -> Any:
 @inlined
 def _enlist(features: Any, v: int, key: int) -> int:
     at = features.position[key]
-    if at >= features.count[v] or features.key[v, at] != key:
-        at = features.count[v]
-        features.key[v, at], features.position[key], features.count[v] = key, at, at + 1
+    if at >= features.n_keys[v] or features.key[v, at] != key:
+        at = features.n_keys[v]
+        features.key[v, at], features.position[key], features.n_keys[v] = key, at, at + 1
     return at
 
 
@@ -71,15 +71,15 @@ def touch_row(rows: Any, job: Any, features: Any, v: int, r: int) -> Any:
 @inlined
 def list_features(rows: Any, grid: Any, job: Any, work: Any, features: Any, v: int) -> None:
     """List the features of a level's subtree, and clear their scores."""
-    features.count[v] = 0
+    features.n_keys[v] = 0
     for child in range(v + 1, grid.n_levels):
         if grid.parent[child] == v:
-            for f in range(features.count[child]):
+            for f in range(features.n_keys[child]):
                 features.link[child, f] = _enlist(features, v, features.key[child, f])
     for r in range(work.first_row[v], work.first_row[v + 1]):
         touch_row(rows, job, features, v, r)
     score = scores_of(features, grid, v)
-    for f in range(features.count[v]):
+    for f in range(features.n_keys[v]):
         for q in lanes(grid.size[v]):
             score[f, q] = 0.0
 
@@ -113,20 +113,20 @@ def flush(rows: Any, job: Any, features: Any, v: int, information: Any) -> None:
 @inlined
 def hold(rows: Any, job: Any, features: Any, v: int, profile: int, information: Any) -> None:
     """Make the level's matrix ready for this person; it carries on from the last while the features are the same."""
-    same = features.held_count[v] == features.count[v] and features.held_profile[v] == profile
-    for f in range(features.count[v] if same else 0):
+    same = features.held_count[v] == features.n_keys[v] and features.held_profile[v] == profile
+    for f in range(features.n_keys[v] if same else 0):
         same &= features.held_key[v, f] == features.key[v, f]
     if not same:
         flush(rows, job, features, v, information)
-        features.held_count[v], features.held_profile[v] = features.count[v], profile
-        for f in range(features.count[v]):
+        features.held_count[v], features.held_profile[v] = features.n_keys[v], profile
+        for f in range(features.n_keys[v]):
             features.held_key[v, f] = features.key[v, f]
 
 
 @inlined
 def subtract_squares(features: Any, v: int, score: Any, weights: Any, n: int, weight: float) -> None:
     """Subtract the weighted sum of the outer products of the first n columns of ``score``."""
-    local, count, node = local_of(features, v), features.count[v], 0
+    local, count, node = local_of(features, v), features.n_keys[v], 0
     tile = carve(features.tile, 0, features.room[v])
     while node < n:
         depth = 0

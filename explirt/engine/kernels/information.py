@@ -80,10 +80,10 @@ def centre_scores(grid: Any, work: Any, features: Any, v: int) -> None:
     """Add the children's mean scores to a level's own, then split off the mean given the parent."""
     score, n, given = scores_of(features, grid, v), grid.size[v], at_level(work.joint, grid, v)
     for child in range(v + 1, grid.n_levels):
-        for f in range(features.count[child] if grid.parent[child] == v else 0):
+        for f in range(features.n_keys[child] if grid.parent[child] == v else 0):
             for q in lanes(n):
                 score[features.link[child, f], q] += scores_of(features, grid, child)[f, q + grid.size[child]]
-    for f in range(features.count[v]):
+    for f in range(features.n_keys[v]):
         for q in lanes(grid.width[v]):
             score[f, q + n] = mean = mean_given_parent(grid, v, given, score[f], q)
             for j in range(0, n, grid.width[v]):

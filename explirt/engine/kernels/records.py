@@ -101,7 +101,7 @@ class Work(NamedTuple):
 class Features(NamedTuple):
     """Scratch space for the information. A level's *features* are the coefficients and slots in its subtree."""
 
-    count: np.ndarray  # By level.
+    n_keys: np.ndarray  # By level.
     key: np.ndarray  # Levels by features: a coefficient, or the number of coefficients plus a slot.
     link: np.ndarray  # Levels by features: the position in the parent's list.
     position: np.ndarray  # By key, for the level at hand.

@@ -35,6 +35,7 @@ nav:
       - From R and Stata: from-r.md
   - Mixed and item response models:
       - Formulas: formulas.md
+      - Bifactor models: bifactor.md
       - Reading and comparing fits: results.md
       - Standard errors and intervals: uncertainty.md
       - Prediction: prediction.md

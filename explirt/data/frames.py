@@ -9,6 +9,8 @@ import pandas as pd
 
 from explirt.errors import DataError, listing
 
+_TEXT = pd.Index([""]).dtype  # It depends on the version of pandas.
+
 
 def as_pandas(data: Any, argument: str = "data") -> pd.DataFrame:
     """Return a pandas frame that may share memory with the caller's, so it must not be written to."""
@@ -87,12 +89,14 @@ def code_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if len(used) < len(labels) or (np.diff(used) < 0).any():
         position = np.full(len(labels) + 1, -1, np.int32)
         position[used] = np.arange(len(used))
-        codes = position[codes]
-    return codes.astype(np.int32, copy=False), _plain(labels[used]).rename(column.name)
+        codes, labels = position[codes], labels[used]
+    return codes.astype(np.int32, copy=False), _plain(labels).rename(column.name)
 
 
 def _plain(labels: pd.Index) -> pd.Index:
     """Give equal labels one type however they were stored: a missing cell turns integers into floats."""
+    if labels.dtype == _TEXT and labels.inferred_type == "string":
+        return labels
     if labels.dtype == object or isinstance(labels.dtype, pd.api.extensions.ExtensionDtype):
         labels = pd.Index(labels.to_list(), tupleize_cols=False)
     if labels.inferred_type == "decimal":  # As databases and Parquet files give numbers.

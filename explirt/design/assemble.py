@@ -38,15 +38,13 @@ class _Assembly:
 
     def matrix(self, n_rows: int, pieces: list[tuple[Any, Any, Any]]) -> sparse.csr_array:
         """Put the crossed effects first, and fold the coefficients that cannot change into the constant."""
-        rows, coefs, values = entries(pieces)
-        matrix = sparse.csr_array(
-            (values * self._value[coefs], (rows, self._column[coefs])), (n_rows, len(self._column))
-        )
+        rows, columns, values = entries([(at, self._column[of], by * self._value[of]) for at, of, by in pieces])
+        matrix = sparse.csr_array((values, (rows, columns)), (n_rows, len(self._column)))
         matrix.eliminate_zeros()
         return matrix
 
     def add_fixed(self, offset: np.ndarray) -> None:
-        fixed = self.design.fixed.tocoo()
+        fixed = self.design.fixed.tocoo(copy=False)
         self.terms += [(fixed.row, fixed.col, fixed.data), (np.flatnonzero(offset), self.one, offset[offset != 0])]
 
     def add_integrated(self, term: RandomTerm, at: TermParameters, columns: sparse.coo_array) -> None:
@@ -75,7 +73,7 @@ class _Assembly:
         design, grouping = self.design, self.design.recipe.grouping_of(term)
         levels, first = design.table.classes(grouping), sum(other.effects.size for other in self.crossed)
         effects = first + np.arange(len(levels.first) * len(term.factors)).reshape(len(levels.first), -1)
-        touched = effects[levels.codes[design.cells.first[columns.row]], term.factor_of[columns.col]]
+        touched = effects[levels.codes.take(design.cells.first).take(columns.row), term.factor_of.take(columns.col)]
         self.terms.append((columns.row, self.one + 1 + touched, columns.data))
         root = np.where(at.root_coefs >= 0, at.root_coefs + self.n_effects, -1)[design.by_codes(term, levels.first)]
         self.crossed.append(CrossedTerm(effects, root, list(design.recipe.groupings).index(":".join(grouping))))
@@ -96,12 +94,12 @@ def make_problem(
     recipe, observed = design.recipe, design.observed
     assert observed is not None
     parts = _Assembly(design, constants, count_effects(design) if crossed is None else 0)
-    parts.add_fixed(design.offset if crossed is None else design.offset + crossed)
     for term, at, columns in zip(recipe.terms, parameters.terms, design.columns, strict=True):
         if recipe.is_integrated(term):
-            parts.add_integrated(term, at, columns.tocoo())
+            parts.add_integrated(term, at, columns.tocoo(copy=False))
         elif crossed is None:
-            parts.add_crossed(term, at, columns.tocoo())
+            parts.add_crossed(term, at, columns.tocoo(copy=False))
+    parts.add_fixed(design.offset if crossed is None else design.offset + crossed)  # Last, so that rows come sorted.
     answered, n_slots = observed.codes >= 0 if observed.codes.min() < 0 else slice(None), len(parts.slots)
     slot_terms = [(profile * n_slots + slot, coefs, values) for profile, slot, coefs, values in parts.slot_terms]
     return Problem(

@@ -56,7 +56,7 @@ def warn_of_odd_text(spec: Specification, table: Table, roles: Roles) -> None:
         if column.labels.inferred_type != "string" or len(column.labels) > MAX_PARAMETERS:
             continue
         stripped = column.labels.str.strip()
-        if not stripped.is_unique:
+        if not stripped.equals(column.labels) and not stripped.is_unique:
             alike = listing(column.labels[stripped.duplicated(keep=False)], 4)
             warn(f"Column {name!r} has labels that differ only in spaces: {alike}. Use .str.strip().", DataWarning)
         if name in bare - ids and len(stripped) > 5:
@@ -69,39 +69,45 @@ def warn_of_odd_text(spec: Specification, table: Table, roles: Roles) -> None:
                 )
 
 
+def _stuck_levels(design: Design, held: np.ndarray, moves: np.ndarray) -> list[str]:
+    """Name the levels of fixed factors, and of their interactions, in which none of the cells ``moves``."""
+    fixed, table, first, found = design.recipe.fixed, design.table, design.cells.first, []
+    for term, columns in fixed.term_columns.items():
+        names = [factor.bare or factor.labelled or "" for factor in terms_of(fixed.text)[term]]
+        if names and set(names) <= set(fixed.levels) and not held[columns].any():
+            levels = cross([(table[name].codes[first], len(table[name].labels)) for name in names], len(first))
+            if len(stuck := first[levels.first[np.bincount(levels.codes, moves) == 0]]):
+                labels = zip(*(table[name].labels[table[name].codes[stuck]] for name in names), strict=True)
+                found += [f"{term} = {label_text(label)}" for label in labels]
+    return found
+
+
+def _stuck_columns(design: Design, held: np.ndarray, moves: np.ndarray) -> list[str]:
+    """Name the fixed columns of one sign that are 0 in every cell that ``moves``."""
+    found = []
+    for column in np.flatnonzero((design.fixed.T @ moves == 0) & ~held):
+        values = design.fixed[:, [column]].data
+        if (values > 0).all() or (values < 0).all():
+            found.append(f"{design.recipe.fixed.names[column]} is not 0")
+    return found
+
+
 def require_no_separation(design: Design, held: np.ndarray) -> None:
     """Refuse a level or a column on which every response is the lowest, or every one the highest.
 
     ``held`` marks the fixed effects that a constraint or a prior keeps finite.
     """
-    recipe, table, observed, cells = design.recipe, design.table, design.observed, design.cells
-    support = recipe.spec.family.support
+    response, observed, cells = design.recipe.response, design.observed, design.cells
+    support = response.family.support
     if observed is None or support == "reals":
         return
-    top = recipe.response.present.sum(axis=1)[observed.sets] - 1 if support == "categories" else observed.trials
-    pairs = cross([(cells.codes, len(cells.first)), (observed.codes, len(observed.y))], len(table)).first
-    for side, moves in {"lowest": observed.y > 0, "highest": (observed.y < top) | (support == "counts")}.items():
-        other = np.bincount(cells.codes[pairs], moves[observed.codes[pairs]], len(cells.first))
-        if not other.any() and not held.any():
-            raise DataError(
-                f"Every response in {recipe.response.name!r} is the {side} possible. There is nothing to fit."
-            )
-        culprits = []
-        for term, columns in recipe.fixed.term_columns.items():
-            names = [factor.bare or factor.labelled or "" for factor in terms_of(recipe.fixed.text)[term]]
-            if held[columns].any() or not names:
-                continue
-            if all(name in recipe.fixed.levels for name in names):
-                levels = cross([(table[n].codes[cells.first], len(table[n].labels)) for n in names], len(other))
-                stuck = cells.first[levels.first[np.bincount(levels.codes, other) == 0]]
-                labels = zip(*(table[name].labels[table[name].codes[stuck]] for name in names), strict=True)
-                culprits += [f"{term} = {label_text(label)}" for label in labels]
-        if not culprits:
-            matrix = design.fixed
-            one_signed = np.abs(matrix.sum(axis=0)) == abs(matrix).sum(axis=0)
-            stuck = np.flatnonzero(one_signed & (abs(matrix).T @ other == 0) & ~held)
-            culprits = [f"{recipe.fixed.names[column]} is not 0" for column in stuck]
-        if culprits:
+    top = response.present.sum(axis=1)[observed.sets] - 1 if support == "categories" else observed.trials
+    cell, outcome, _ = observed.tally(cells)
+    for side, is_other in {"lowest": observed.y > 0, "highest": (observed.y < top) | (support == "counts")}.items():
+        if not is_other.any() and not held.any():
+            raise DataError(f"Every response in {response.name!r} is the {side} possible. There is nothing to fit.")
+        moves = np.bincount(cell, is_other[outcome], len(cells.first))
+        if culprits := _stuck_levels(design, held, moves) or _stuck_columns(design, held, moves):
             raise DataError(
                 f"Every response is the {side} possible where {listing(culprits)}, so the estimate is infinite "
                 "(separation). Drop those rows, merge the level with another, or give its effect a prior."

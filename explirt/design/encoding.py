@@ -15,6 +15,8 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 from scipy import sparse
 
+from explirt.design.main_effects import MainEffects
+from explirt.design.matrices import some_columns, some_rows
 from explirt.design.table import Classes, Table, classes_of, meet
 from explirt.errors import DataError, FormulaError, LimitError, listing
 
@@ -81,15 +83,33 @@ def variables_of(text: str, columns: Collection[Any], context: Mapping[str, Any]
     return list(dict.fromkeys(name for factor in factors_of(text) for name in factor.names if is_column(name, factor)))
 
 
+def _main_effects(text: str, levels: Mapping[str, pd.Index]) -> MainEffects | None:
+    """Lay out a formula whose every term is the intercept, a column, or ``C()`` of one; otherwise give None."""
+    variables: dict[str, str | None] = {}
+    for term, factors in terms_of(text).items():
+        variables[term] = factors[0].bare or factors[0].labelled if factors else None
+        if term not in ((variables[term], f"C({variables[term]})") if factors else ("1",)):
+            return None
+    if len(set(variables.values())) < len(variables):  # As in x + C(x), where x is both a number and a label.
+        return None
+    return MainEffects.lay_out(variables, {term: levels[name] for term, name in variables.items() if name in levels})
+
+
 class Encoded(NamedTuple):
     """A matrix with a row for each class of a table's rows."""
 
     matrix: sparse.csr_array
     classes: Classes
 
+    @property
+    def counts(self) -> np.ndarray:
+        """How many rows of the table each row of the matrix stands for."""
+        codes = self.classes.codes
+        return np.array([len(codes)] if len(self.classes.first) == 1 else np.bincount(codes), float)
+
     def at(self, rows: np.ndarray) -> sparse.csr_array:
         """Give the matrix for some rows of the table."""
-        return self.matrix if rows is self.classes.first else self.matrix[self.classes.codes[rows]]
+        return self.matrix if rows is self.classes.first else some_rows(self.matrix, self.classes.codes.take(rows))
 
 
 @dataclass(frozen=True)
@@ -98,7 +118,7 @@ class Encoder:
 
     Attributes
     ----------
-    spec : formulaic.ModelSpec
+    spec : formulaic.ModelSpec or MainEffects
     levels : dict
         For each variable that is read as labels, its levels.
     kept : ndarray of int
@@ -127,7 +147,10 @@ class Encoder:
         levels = {name: table[name].labels for name in variables if name in labelled or not table[name].is_numeric}
         for term, factors in terms_of(text).items():
             _require_moderate(term, factors, levels, table)
-        encoded, spec = cls(text, variables, levels, _formula(text), np.zeros(0, int))._materialize(table, context)
+        blank = cls(text, variables, levels, _main_effects(text, levels) or _formula(text), np.zeros(0, int))
+        encoded, spec = blank._materialize(table, context)
+        if encoded.matrix.shape[1] > MAX_PARAMETERS:
+            raise _too_wide(text, encoded.matrix.shape[1])
         return cls(text, variables, levels, spec, np.arange(encoded.matrix.shape[1])), encoded
 
     @property
@@ -153,6 +176,15 @@ class Encoder:
         columns = {term: [place[c] for c in at if c in place] for term, at in self.spec_columns.items()}
         return {term: at for term, at in columns.items() if at}
 
+    @property
+    def states(self) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+        """The state of each transform and the levels of each factor, by its code, as formulaic keeps them."""
+        if isinstance(self.spec, MainEffects):
+            return {}, {term: levels.to_list() for term, levels in self.spec.levels.items()}
+        states = self.spec.encoder_state.items()
+        categories = {code: list(state["categories"]) for code, (_, state) in states if "categories" in state}
+        return self.spec.transform_state, categories
+
     def keeping(self, positions: np.ndarray) -> "Encoder":
         """Leave out the other columns."""
         return replace(self, kept=self.kept[positions])
@@ -160,7 +192,7 @@ class Encoder:
     def encode(self, table: Table, context: Mapping[str, Any]) -> Encoded:
         """Encode other data as the fitted data were."""
         matrix, classes = self._materialize(table, context)[0]
-        return Encoded(matrix[:, self.kept], classes)
+        return Encoded(some_columns(matrix, self.kept), classes)
 
     def _values(self, table: Table, name: str, rows: np.ndarray) -> Any:
         column, codes = table[name], np.maximum(table[name].codes[rows], 0)  # Missing cells are zeroed afterwards.
@@ -191,14 +223,14 @@ class Encoder:
             raise FormulaError(f"{self.text!r} cannot be evaluated on these data: {error}{hint}") from error
 
     def _materialize(self, table: Table, context: Mapping[str, Any]) -> tuple[Encoded, Any]:
-        classes = table.classes(self.variables)
+        classes = meet([table.classes([name]) for name in self.variables] or [table.classes(())])
+        if isinstance(self.spec, MainEffects):
+            return Encoded(self.spec.matrix(table, classes.first), classes), self.spec
         # A transform may look at all rows, as center() does, so only plain columns are encoded on distinct rows.
         plain = all(factor.bare or factor.labelled for factor in factors_of(self.text))
         rows = classes.first if plain else np.arange(len(table))
         values = {name: self._values(table, name, rows) for name in self.variables}
         matrix, spec = self._evaluate(pd.DataFrame(values, index=pd.RangeIndex(len(rows)), copy=False), context)
-        if matrix.shape[1] > MAX_PARAMETERS:
-            raise _too_wide(self.text, matrix.shape[1])
         for term, at in spec.term_indices.items():  # An item without a domain has none of the domains' effects.
             for name in {name for factor in terms_of(self.text)[str(term)] for name in factor.names} & set(values):
                 if at and (absent := table[name].codes[rows] < 0).any():

@@ -10,6 +10,7 @@ from explirt.data.frames import as_pandas
 from explirt.design.checks import require_unambiguous_numbers, warn_of_odd_text
 from explirt.design.design import Arrays, Design, Recipe, Roles, gather, one_row_each, over_units
 from explirt.design.encoding import Encoded, Encoder, terms_of
+from explirt.design.matrices import some_columns
 from explirt.design.means import anchored_factors, shifted_factors, warn_of_equal_means
 from explirt.design.rank import independent_columns, report_aliased
 from explirt.design.response import Observed, Response, learn_response
@@ -55,8 +56,7 @@ def learn(spec: Specification, data: Any) -> Design:
         scales=scales,
     )
     table.encoded.clear()
-    if len(kept) < len(fixed.kept):
-        arrays = arrays._replace(fixed=arrays.fixed[:, kept])
+    arrays = arrays._replace(fixed=some_columns(arrays.fixed, kept))
     design = Design(recipe, table, *arrays, observed)
     weights, counts = read_weights(spec, table, design.units.first)
     warn_of_equal_means(recipe)
@@ -75,7 +75,8 @@ def _learn_fixed(
     spec: Specification, fixed: Encoder, response: Response, observed: Observed, arrays: Arrays, regression: _Regression
 ) -> tuple[np.ndarray, Scales]:
     """Choose the fixed columns that are not redundant, given any thresholds, and the optimiser's scales."""
-    matrix, n_cells, counts = arrays.fixed, len(arrays.offset), np.bincount(arrays.cells.codes).astype(float)
+    matrix, n_cells, tally = arrays.fixed, len(arrays.offset), observed.tally(arrays.cells)
+    counts = np.bincount(tally.cell, tally.rows)
     n_sets = len(response.sets) if spec.family.support == "categories" else 0
     if n_sets:
         indicators = sparse.csr_array((np.ones(n_cells), arrays.sets, np.arange(n_cells + 1)), (n_cells, n_sets))
@@ -85,8 +86,8 @@ def _learn_fixed(
     report_aliased(_left_out(spec, fixed, kept), "the fixed part")
     start, spread = np.zeros(len(kept)), 1.0
     if not n_sets:
-        start, spread = start_fixed(response, observed, arrays.cells, matrix, basis, arrays.offset)
-    own = start_own(response, observed, spread)
+        start, spread = start_fixed(response, observed, tally, matrix, basis, arrays.offset)
+    own = start_own(response, observed, tally, spread)
     # How far the nominal family's intercepts must move to absorb a mean depends on its multiples.
     centre = np.zeros(0) if spec.family.name == "nominal" else regression.centre
     mimics = tuple(mimic(columns, matrix, basis, counts) for columns in arrays.columns) if len(centre) else ()
@@ -95,11 +96,11 @@ def _learn_fixed(
 
 def _left_out(spec: Specification, fixed: Encoder, kept: np.ndarray) -> list[str]:
     """Name the redundant columns, apart from those that thresholds are meant to absorb."""
-    names, left_out = fixed.names, []
+    names, used, left_out = fixed.names, set(kept.tolist()), []
     for term, factors in terms_of(fixed.text).items():
         columns, within_sets = fixed.spec_columns[term], all(set(f.names) & set(spec.thresholds) for f in factors)
         if not (within_sets and spec.family.support == "categories"):
-            left_out += [names[column] for column in np.setdiff1d(columns, kept)] if columns else [term]
+            left_out += [names[column] for column in columns if column not in used] if columns else [term]
     return left_out
 
 

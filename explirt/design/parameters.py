@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -163,16 +164,18 @@ class Parameters:
         n_sets = len(recipe.response.sets) * ordinal
         units = scales.spread * scales.fixed_units[:, n_sets:]
         fixed, _ = self._add_linear(FIXED, recipe.fixed.names, scales.fixed_start, units[n_sets:])
-        shifts, starts = units[:n_sets].toarray(), [len(fixed)]
-        for s, (names, start) in enumerate(zip(recipe.response.own_names, scales.own_start, strict=True)):
-            at = self._add(THRESHOLD if ordinal else OWN, names, start)
-            self._linear.append((at[:, None], at, self.family.tau_matrix(len(at))))
-            self._units.append((at, at, 1.0))
-            if ordinal and shifts[s].any():
-                self._units.append((at[:, None], fixed, np.outer(self.family.shift(len(at)), shifts[s])))
-            starts.append(len(self.all_names))
-        self.n_fixed, self.own_start, self.n_coefs = len(fixed), np.array(starts), starts[-1]
-        self.own = np.arange(starts[0], starts[-1])
+        names = recipe.response.own_names
+        self.own = self._add(THRESHOLD if ordinal else OWN, list(chain(*names)), np.concatenate(scales.own_start))
+        self.own_start = np.cumsum([len(fixed), *map(len, names)])
+        self.n_fixed, self.n_coefs = len(fixed), len(self.all_names)
+        self._units.append((self.own, self.own, 1.0))
+        sizes, shifts = np.diff(self.own_start), units[:n_sets].toarray()
+        for size in np.unique(sizes).tolist():
+            at = self.own_start[:-1][sizes == size, None] + np.arange(size)
+            self._linear.append((at[:, :, None], at[:, None], self.family.tau_matrix(size)))
+            if ordinal:
+                moves = self.family.shift(size)[:, None] * shifts[sizes == size, None]
+                self._units.append((at[:, :, None], fixed, moves))
 
     def _add_term(self, t: int, term: RandomTerm) -> TermParameters:
         k, n_groups, passes_down = len(term.factors), len(term.by_levels), term.bar.structure == "second_order"

@@ -32,11 +32,21 @@ class Basis(NamedTuple):
         return np.asarray(linalg.cho_solve((self.root, True), right, check_finite=False)) if len(right) else right
 
 
+def _cross_products(matrix: sparse.csr_array, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the columns' cross products, and how often each column is not 0."""
+    if np.prod(matrix.shape) < 3 * matrix.nnz + 10_000:  # A sparse product pays only on a large, sparse matrix.
+        dense = matrix.toarray()
+        support = counts @ (dense != 0)
+        dense *= np.sqrt(counts)[:, None]
+        return dense.T @ dense, support
+    by_entry = np.repeat(counts, np.diff(matrix.indptr))
+    weighted = sparse.csr_array((matrix.data * by_entry, matrix.indices, matrix.indptr), matrix.shape)
+    return (matrix.T @ weighted).toarray(), np.bincount(matrix.indices, by_entry, matrix.shape[1])
+
+
 def independent_columns(matrix: sparse.csr_array, counts: np.ndarray) -> Basis:
     """Factor the cross products of a matrix whose rows occur ``counts`` times, skipping redundant columns."""
-    by_entry, n = np.repeat(counts, np.diff(matrix.indptr)), matrix.shape[1]
-    weighted = sparse.csr_array((matrix.data * by_entry, matrix.indices, matrix.indptr), matrix.shape)
-    gram, support = (matrix.T @ weighted).toarray(), np.bincount(matrix.indices, by_entry, n)
+    (gram, support), n = _cross_products(matrix, counts), matrix.shape[1]
     squares, root, done = np.diag(gram), np.zeros((n, n)), 0
     if n and squares[0] > 0:  # LAPACK does the work as far as the first column that needs care.
         leading, failed = linalg.lapack.dpotrf(gram, lower=True, clean=True)
@@ -52,7 +62,9 @@ def independent_columns(matrix: sparse.csr_array, counts: np.ndarray) -> Basis:
             # Cross products square the rounding error, so the residual is measured on the matrix itself.
             triangle, blend = (root[np.ix_(kept, kept)], True), np.eye(1, n, j)[0]
             blend[kept] = -linalg.cho_solve(triangle, gram[kept, j], check_finite=False)
-            blend[kept] -= linalg.cho_solve(triangle, (weighted.T @ (matrix @ blend))[kept], check_finite=False)
+            blend[kept] -= linalg.cho_solve(
+                triangle, (matrix.T @ (counts * (matrix @ blend)))[kept], check_finite=False
+            )
             blend[np.abs(blend) * np.sqrt(squares) < 1e-12 * np.sqrt(squares[j])] = 0.0
             left = counts @ (matrix @ blend) ** 2
             units[:, j] = blend * np.sqrt(support[j] / max(left, 1e-200))

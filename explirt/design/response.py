@@ -9,12 +9,20 @@ import pandas as pd
 from explirt.data.frames import code_categories, code_labels
 from explirt.design.encoding import Encoder
 from explirt.design.specification import Specification
-from explirt.design.table import Classes, Column, Table, cross, label_text
+from explirt.design.table import UNLABELLED, Classes, Column, Table, cross, label_text
 from explirt.engine.problem import Outcomes
 from explirt.errors import DataError, DataWarning, LimitError, listing, warn
 from explirt.families import Family
 
 MAX_CATEGORIES = 101
+
+
+class Tally(NamedTuple):
+    """Pairs of a cell and a distinct response, and how many rows each stands for."""
+
+    cell: np.ndarray
+    outcome: np.ndarray
+    rows: np.ndarray
 
 
 class Observed(NamedTuple):
@@ -34,6 +42,14 @@ class Observed(NamedTuple):
         coded = [pd.factorize(values, sort=True) for values in (sets, y, trials)]
         codes, first = cross([(codes, len(values)) for codes, values in coded], len(y))
         return cls(codes, y[first].astype(float), trials[first], sets[first])
+
+    def tally(self, cells: Classes) -> Tally:
+        """Count the rows by cell and response, unless that would give a longer list than the rows themselves."""
+        if len(cells.first) * len(self.y) > len(self.codes):
+            return Tally(cells.codes.astype(np.intp), self.codes.astype(np.intp), np.ones(len(self.codes)))
+        counts = np.bincount(cells.codes * np.int32(len(self.y)) + self.codes)
+        pairs = np.flatnonzero(counts)
+        return Tally(pairs // len(self.y), pairs % len(self.y), counts[pairs].astype(float))
 
 
 @dataclass(frozen=True)
@@ -70,7 +86,7 @@ class Response:
         if not spec.set_columns:
             return classes, np.zeros(1, int)
         labels = table.labels(spec.set_columns)
-        found = self.sets.get_indexer(labels)
+        found = np.arange(len(labels)) if labels is self.sets else self.sets.get_indexer(labels)
         if (found < 0).any():
             raise DataError(
                 f"The fit has no {'asymptote' if spec.guessing else 'thresholds'} for {listing(labels[found < 0])} "
@@ -208,7 +224,7 @@ def learn_response(spec: Specification, table: Table) -> Response:
             raise DataError(f"The response {name!r} must give one column of numbers. Make it a column of the frame.")
         encoders.append(encoder)
     column, classes = _column(encoders[0], spec, table), table.classes(spec.set_columns)
-    sets, labels = table.labels(spec.set_columns) if spec.set_columns else pd.Index([""]), column.labels
+    sets, labels = table.labels(spec.set_columns) if spec.set_columns else UNLABELLED, column.labels
     if family.support == "categories":
         categories, places = _order_categories(spec, table, column)
         position = categories.get_indexer(labels.astype(int) if labels.dtype.kind == "b" else labels)

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from explirt.design.rank import Basis
-from explirt.design.response import Observed, Response
-from explirt.design.table import Classes
+from explirt.design.response import Observed, Response, Tally
 from explirt.errors import DataError
 
 
@@ -40,24 +39,26 @@ class Scales:
 
 
 def start_fixed(
-    response: Response, observed: Observed, cells: Classes, matrix: sparse.csr_array, basis: Basis, offset: np.ndarray
+    response: Response, observed: Observed, tally: Tally, matrix: sparse.csr_array, basis: Basis, offset: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Give least-squares coefficients of the kept columns on the link's scale, and `Scales.spread`."""
-    y, counts, family = observed.y[observed.codes], np.bincount(cells.codes).astype(float), response.family
-    trials = counts if (observed.trials == 1).all() else np.bincount(cells.codes, observed.trials[observed.codes])
-    target = family.start_predictor(np.bincount(cells.codes, y), trials) - offset
+    (cell, outcome, rows), family = tally, response.family
+    y, counts = observed.y[outcome], np.bincount(cell, rows)
+    trials = counts if (observed.trials == 1).all() else np.bincount(cell, rows * observed.trials[outcome])
+    target = family.start_predictor(np.bincount(cell, rows * y), trials) - offset
     start = basis.solve((matrix.T @ (counts * target))[basis.kept])
     if family.support != "reals":
         return start, 1.0
-    spread = float(np.sqrt(np.mean((y - (matrix[:, basis.kept] @ start + offset)[cells.codes]) ** 2)))
+    residuals = y - (matrix[:, basis.kept] @ start + offset)[cell]
+    spread = float(np.sqrt(np.average(residuals**2, weights=rows)))
     if spread <= 1e-14 * np.abs(y).max():
         raise DataError(f"The fixed part gives {response.name!r} exactly, so no variance is left to estimate.")
     return start, spread
 
 
-def start_own(response: Response, observed: Observed, spread: float) -> list[np.ndarray]:
+def start_own(response: Response, observed: Observed, tally: Tally, spread: float) -> list[np.ndarray]:
     """Give starting values for each set of the family's own coefficients, from its category counts."""
-    frequency = np.bincount(observed.codes, minlength=len(observed.y))
+    frequency = np.bincount(tally.outcome, tally.rows, len(observed.y))
     counts = np.zeros((len(response.sets), max(len(response.categories), 2)))
     if response.family.support == "categories":
         np.add.at(counts, (observed.sets, observed.y.astype(int)), frequency)

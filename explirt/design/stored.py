@@ -83,13 +83,13 @@ def restore_specification(stored: dict[str, Any]) -> Specification:
 def _store_encoder(encoder: Encoder | None) -> dict[str, Any] | None:
     if encoder is None:
         return None
-    states = encoder.spec.encoder_state.items()
+    transforms, categories = encoder.states
     return {
         "formula": encoder.text,
         "variables": list(encoder.variables),
         "levels": encoder.levels,
-        "transforms": encoder.spec.transform_state,
-        "categories": {code: list(state["categories"]) for code, (_, state) in states if "categories" in state},
+        "transforms": transforms,
+        "categories": categories,
         "columns": encoder.names,
     }
 

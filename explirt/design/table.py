@@ -10,6 +10,9 @@ import pandas as pd
 from explirt.data.frames import code_labels, get_column
 from explirt.data.responses import drop_unused
 from explirt.errors import DataError, listing
+from explirt.numerics.jit import kernel
+
+UNLABELLED = pd.Index([""])  # The one level of what is not split.
 
 
 class Classes(NamedTuple):
@@ -19,17 +22,44 @@ class Classes(NamedTuple):
     first: np.ndarray
 
 
+# numpy would first widen the codes to 64 bits, which takes longer than these loops.
+@kernel
+def _mark_rows(codes: np.ndarray, rows: np.ndarray) -> None:
+    for row in range(len(codes)):
+        rows[codes[row]] = row
+
+
+@kernel
+def _look_up(values: np.ndarray, codes: np.ndarray, found: np.ndarray) -> None:
+    for row in range(len(codes)):
+        found[row] = values[codes[row]]
+
+
+def _classes_by_sorting(codes: np.ndarray) -> Classes:
+    """Sort each code with its row in the low bits, which is several times faster than ``argsort``."""
+    bits = len(codes).bit_length()
+    if codes.max() >= 2 ** (63 - bits):
+        codes = pd.factorize(codes, sort=True)[0]
+    keys = np.sort(codes.astype(np.int64) << bits | np.arange(len(codes)))
+    ordered, order = keys >> bits, keys & (2**bits - 1)
+    is_new = np.r_[True, ordered[1:] != ordered[:-1]]
+    numbered = np.empty(len(codes), np.int32)
+    numbered[order] = np.cumsum(is_new, dtype=np.int32) - 1
+    return Classes(numbered, order[is_new].astype(np.int32))
+
+
 def classes_of(codes: np.ndarray, count: int) -> Classes:
     """Partition rows by codes from 0 to ``count - 1``, keeping the order of those that occur."""
-    if count > 4 * len(codes) + 1000:
-        codes, values = pd.factorize(codes, sort=True)
-        count = len(values)
-    first = np.full(count, -1, np.int32)
-    first[codes] = np.arange(len(codes), dtype=np.int32)
+    if count > 4 * len(codes) + 1000 and len(codes):
+        return _classes_by_sorting(codes)
+    codes, first = np.require(codes, np.int32, ["C", "W"]), np.full(count, -1, np.int32)
+    _mark_rows(codes, first)
     used = first >= 0
     if used.all():
-        return Classes(codes.astype(np.int32, copy=False), first)
-    return Classes((np.cumsum(used, dtype=np.int32) - 1)[codes], first[used])
+        return Classes(codes, first)
+    numbered = np.empty_like(codes)
+    _look_up(np.cumsum(used, dtype=np.int32) - 1, codes, numbered)
+    return Classes(numbered, first[used])
 
 
 def cross(parts: Iterable[tuple[np.ndarray, int]], n_rows: int) -> Classes:
@@ -49,7 +79,9 @@ def meet(partitions: Sequence[Classes]) -> Classes:
     distinct = {id(classes.codes): classes for classes in partitions if len(classes.first) > 1}
     if len(distinct) < 2:
         return next(iter(distinct.values()), partitions[0])
-    return cross([(codes, len(first)) for codes, first in distinct.values()], len(partitions[0].codes))
+    # The finest leads, so that what is stored by its classes is later read in order.
+    finest, *others = sorted(distinct.values(), key=lambda classes: -len(classes.first))
+    return cross([(codes, len(first)) for codes, first in (finest, *others)], len(finest.codes))
 
 
 @dataclass(frozen=True)
@@ -72,8 +104,10 @@ class Column:
 
     def without_blank(self) -> "Column":
         """Read empty text as missing, which is what it stands for in Stata's and SPSS's files."""
-        if not pd.api.types.is_string_dtype(self.labels.dtype) or not (blank := self.labels == "").any():
+        # Sorted labels would begin with it.
+        if "" not in (self.labels if self.declared else self.labels[:1]).to_list():
             return self
+        blank = self.labels == ""
         position = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1).astype(np.int32)
         return replace(self, codes=position[self.codes], labels=self.labels[~blank])
 

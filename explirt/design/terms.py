@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from explirt.design.encoding import Encoded, Encoder, terms_of
+from explirt.design.matrices import some_columns
 from explirt.design.rank import independent_columns, report_aliased
-from explirt.design.table import Table, meet
+from explirt.design.table import UNLABELLED, Table, meet
 from explirt.errors import LimitError, ModelError
 from explirt.formula import BarTerm, Loading
 
@@ -108,22 +109,24 @@ def _learn_part(bar: BarTerm, loading: Loading | None, table: Table, context: Ma
             f"{bar.text} has {len(factors)} random effects for each group, and the limit is {MAX_FACTORS}. For "
             "one variance over many levels write (1 | a:b)."
         )
-    counts, filled = np.bincount(encoded.classes.codes).astype(float), np.unique(encoded.matrix.indices)
+    counts, filled = encoded.counts, np.flatnonzero(np.bincount(encoded.matrix.indices))
     if not len(filled):
         raise ModelError(f"Every column of {bar.text} is 0 in these data. Remove the term.")
     kept, units, flat = [], [], []
     for k in np.unique(filled // width):  # The columns of different factors need not be independent.
         candidates = filled[filled // width == k]
-        matrix = encoded.matrix[:, candidates]
+        matrix = some_columns(encoded.matrix, candidates)
         basis = independent_columns(matrix, counts)
         kept += candidates[basis.kept].tolist()
         units.append(basis.units)
         flat.append(basis.solve((matrix.T @ counts)[basis.kept]))
     if multiplier is None:
-        report_aliased([names[column] for column in np.setdiff1d(filled, kept)], bar.text)
+        report_aliased([names[column] for column in sorted(set(filled) - set(kept))], bar.text)
     part = Part(encoder, multiplier, np.array(kept)) if multiplier else Part(encoder.keeping(np.array(kept)))
     by_column = [factors[at // width if loading else at] for at in kept], [names[at % width] for at in kept]
-    return _Learnt(part, Encoded(encoded.matrix[:, kept], encoded.classes), *by_column, units, flat)
+    return _Learnt(
+        part, Encoded(some_columns(encoded.matrix, np.array(kept)), encoded.classes), *by_column, units, flat
+    )
 
 
 def learn_term(bar: BarTerm, table: Table, context: Mapping[str, Any]) -> tuple[RandomTerm, list[Encoded]]:
@@ -151,6 +154,6 @@ def learn_term(bar: BarTerm, table: Table, context: Mapping[str, Any]) -> tuple[
         units=units[0] if len(units) == 1 else sparse.csr_array(sparse.block_diag(units)),
         flat=np.concatenate([block for part in learnt for block in part.flat]),
         totals=np.concatenate([part.encoded.matrix.sum(axis=0) for part in learnt]),
-        by_levels=table[bar.by].labels if bar.by else pd.Index([""]),
+        by_levels=table[bar.by].labels if bar.by else UNLABELLED,
     )
     return term, [part.encoded for part in learnt]

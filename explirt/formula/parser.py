@@ -1,6 +1,7 @@
 """Taking a whole formula apart."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 
 from explirt.errors import FormulaError
 from explirt.formula.bars import read_bar
@@ -26,7 +27,11 @@ def parse_formula(text: str) -> ParsedFormula:
     FormulaError
         If the text cannot be read. The message marks the place.
     """
-    whole = _whole(text, "The formula", "y ~ x + (1 | person)")
+    return _take_apart(_whole(text, "The formula", "y ~ x + (1 | person)"))
+
+
+@lru_cache(maxsize=256)
+def _take_apart(whole: Span) -> ParsedFormula:
     sides, tildes = whole.split("~")
     if not tildes:
         raise whole.error("The formula has no ~. Write the response first: y ~ x + (1 | person).")
@@ -35,7 +40,7 @@ def parse_formula(text: str) -> ParsedFormula:
     if not sides[0].text:
         raise tildes[0].error("The response is missing. Name its column left of ~.")
     response, failures = _read_response(sides[0].unwrapped())
-    return ParsedFormula(text, response, failures, *_read_right_side(sides[1]))
+    return ParsedFormula(whole.source, response, failures, *_read_right_side(sides[1]))
 
 
 def parse_terms(text: str, argument: str) -> str:

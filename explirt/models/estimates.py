@@ -16,10 +16,10 @@ from explirt.design.terms import RandomTerm
 from explirt.engine.fit import Estimate
 from explirt.engine.rules import LAPLACE, Rule, ladder
 from explirt.errors import AccuracyWarning, IdentificationWarning, ModelError, listing, require_choice, warn
-from explirt.inference.identification import invert_information
 from explirt.inference.results import LikelihoodResults
 from explirt.inference.sample import Sample, describe_sample
 from explirt.models.boundary import find_boundary, find_weak
+from explirt.numerics.identification import invert_information
 
 
 class ByGroup(dict[str, Any]):

@@ -1,9 +1,10 @@
 """Other starting values, for fits whose likelihood may have several maxima."""
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
 
 from explirt.design.chart import Chart
+from explirt.numerics.identification import invert_information
 
 _STARTS = 8
 _CLEAR = 3.0  # In standard errors.
@@ -13,8 +14,8 @@ def other_starts(chart: Chart, x: np.ndarray, information: np.ndarray) -> list[n
     """Propose starts if some factor leaves many of its items unexplained, since it might then turn to those."""
     if not any(term.has_loadings for term in chart.parameters.recipe.terms):
         return []
-    root, failed = linalg.lapack.dpotrf(information)
-    errors = np.full(len(x), np.inf) if failed or not len(x) else np.sqrt(np.diag(linalg.lapack.dpotri(root)[0]))
+    inverse = invert_information(information, sparse.eye_array(len(x), format="csr"))
+    errors = np.where(inverse.on_ridge, np.inf, np.sqrt(np.abs(np.diag(inverse.covariance))))
     parameters, rng = chart.parameters, np.random.default_rng(0)
     # In these units the default start of a loading is about 1, at x = 0.
     at_zero = -(chart.origin / parameters.units.diagonal())[chart.leaders]

@@ -106,7 +106,10 @@ def _finish(search: Search, optimum: Optimum, rule: Rule, finest: tuple[Rule, Ev
         arrived = step.gain < 1e-3 or (step.concave and np.abs(step.step).max() < 2 * NEAR)
         if arrived or fresh or not optimum.converged or attempt == 2:
             break
-        optimum, finest = search.settle(x, rule, here.information, here), None  # The quasi-Newton matrix had misled.
+        again = search.settle(x, rule, here.information, here)  # The quasi-Newton matrix may have misled.
+        if again.converged and again.iterations == 0:
+            break
+        optimum, finest = again, None
     fine_rule, here = (finest[0], replace(finest[1], information=here.information)) if finest else (rule, here)
     step, converged = newton_step(here), optimum.converged and (step.gain < 0.1 or not step.concave or arrived)
     here = search.fenced(x, here, -1.0)

@@ -130,7 +130,7 @@ class Search:
             at_start=start,
             max_step=2.0,
             min_step=near,
-            stall=1e-2,
+            stall=5e-2 if self.runs_away(x) else 1e-2,
             noise=np.inf if sketched else (EXACT if self.wary else self.care).noise,
             on_step=self.on_step,
         )

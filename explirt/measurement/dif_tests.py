@@ -1,5 +1,6 @@
 """Score and likelihood-ratio tests of one item's parameters across groups."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,13 +8,14 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from explirt.engine.rules import Rule
-from explirt.inference.identification import invert_information
 from explirt.measurement.dif_likelihood import Point, Slice, Survey
 from explirt.measurement.dif_model import SHIFT, SLOPE, Widened
+from explirt.numerics.identification import invert_information
 from explirt.numerics.threads import Threads
 
 _ALIASED = 1e-8  # The share of a score's sum of squares that the earlier ones leave.
 _FAR = 2.0  # A step this long is outside the range in which the likelihood is near a quadratic.
+_WORTH_A_REFIT = 0.01  # A p-value.
 _BENT = 1.5  # Uniform DIF whose z value times size is larger would bias the linear allowance for it.
 
 
@@ -26,6 +28,11 @@ class Test(NamedTuple):
     z: np.ndarray
     tested: np.ndarray
     se: np.ndarray
+
+    @property
+    def size(self) -> float:
+        """The largest of the estimates."""
+        return float(np.abs(self.z[self.tested]).max(initial=0))
 
 
 class ItemTests(NamedTuple):
@@ -47,22 +54,37 @@ class Efficient(NamedTuple):
 
 
 class Expansion:
-    """The likelihood near a point as a quadratic, with the point's free coordinates profiled out."""
+    """The likelihood near a point as a quadratic, with the point's free coordinates profiled out.
 
-    def __init__(self, tester: "Tester", point: Point, others: np.ndarray) -> None:
-        self.point, self.survey, self.at = point, tester.survey, np.union1d(point.free, others)
-        self.slice = tester.slice(self.at)
-        here, self.nuisance = self.slice.evaluate(point.z, True), np.searchsorted(self.at, point.free)
-        self.gradient, self.information = here.gradient, here.information
-        own = self.information[np.ix_(self.nuisance, self.nuisance)]
-        self.inverse = invert_information(own, sparse.csr_array((0, len(own)))).covariance
+    Its curvature is the observed information, or with ``outer`` the outer product of the persons' scores.
+    """
+
+    def __init__(self, tester: "Tester", point: Point, others: np.ndarray, outer: bool = False) -> None:
+        self.tester, self.point, self.survey, self.at = tester, point, tester.survey, np.union1d(point.free, others)
+        self.slice, self.free = tester.slice(self.at), np.searchsorted(self.at, point.free)
+        here = self.slice.evaluate(point.z, not outer)
+        self.information = self._products() if outer else here.information
+        self._with_free = self.information[:, self.free]
+        inverse = invert_information(self._with_free[self.free], sparse.csr_array((0, len(self.free)))).covariance
+        # Less its regression on the free coordinates' scores, a score is uncorrelated with them.
+        self._regression = self._with_free @ inverse
+        self._scores = here.gradient - self._regression @ here.gradient[self.free]
+        self._polished = point.z.copy()
+        self._polished[point.free] += inverse @ here.gradient[self.free]
+
+    def _products(self) -> np.ndarray:
+        return self.slice.products(self.point.z, self.slice.model.weights)
 
     @cached_property
-    def _meat(self) -> np.ndarray:
-        """The covariance of the gradient, from the spread of the persons' own scores."""
-        if self.survey is None:
-            return self.slice.products(self.point.z, self.slice.model.weights)
-        return self.slice.design_variance(self.point.z, self.survey)
+    def by_products(self) -> "Expansion":
+        """The same expansion with the outer product, which is concave however few the responses."""
+        return Expansion(self.tester, self.point, self.at, outer=True)
+
+    @cached_property
+    def _meat(self) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient's covariance M, and the H for which M - RH' - HR' is that of the residuals of regression R."""
+        meat = self._products() if self.survey is None else self.slice.design_variance(self.point.z, self.survey)
+        return meat, meat[:, self.free] - self._regression @ meat[np.ix_(self.free, self.free)] / 2
 
     def efficient(self, tested: np.ndarray, given: np.ndarray, blend: bool = False) -> Efficient:
         """Allow for the free coordinates and the ``given`` ones, as in Neyman's C(alpha) test.
@@ -71,20 +93,20 @@ class Expansion:
         groups of a few hundred. The scores' outer product errs the other way, so ``blend`` takes the mean of the two.
         """
         own, k = np.searchsorted(self.at, np.concatenate([given, tested])), len(given)
-        at = np.r_[self.nuisance, own]
-        # Each row of `residual` is a combination of scores that is uncorrelated with those of the free coordinates.
-        residual = np.hstack([-self.information[np.ix_(own, self.nuisance)] @ self.inverse, np.eye(len(own))])
-        score, information = residual @ self.gradient[at], residual @ self.information[np.ix_(at, own)]
-        z = self.point.z.copy()
-        z[self.at[at]] += residual.T @ np.linalg.solve(information, score)
-        z[self.point.free] += self.inverse @ self.gradient[self.nuisance]
-        rest = np.hstack([-np.linalg.solve(information[:k, :k], information[:k, k:]).T, np.eye(len(tested))])
+        score, regression = self._scores[own], self._regression[own]
+        information = self.information[own[:, None], own] - regression @ self._with_free[own].T
+        step, z = np.linalg.solve(information, score), self._polished.copy()
+        z[self.at[own]] += step
+        z[self.point.free] -= step @ regression
+        rest = np.eye(len(own))[k:]
+        if k:
+            rest[:, :k] = -np.linalg.solve(information[:k, :k], information[:k, k:]).T
         score, information = rest @ score, rest @ information[:, k:]
         if self.survey is None and not blend:
             return Efficient(score, information, information, z)
-        weights = np.zeros((len(tested), len(self.at)))
-        weights[:, at] = rest @ residual
-        variance = weights @ self._meat @ weights.T
+        meat, half = self._meat
+        shared = regression @ half[own].T
+        variance = rest @ (meat[own[:, None], own] - shared - shared.T) @ rest.T
         return Efficient(score, information, variance if self.survey else (variance + information) / 2, z)
 
     def score_test(self, tested: np.ndarray, given: np.ndarray, blend: bool = False) -> Test:
@@ -104,7 +126,8 @@ class Expansion:
 
 
 def _standard_errors(information: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    squares = np.diag(np.linalg.solve(information, np.linalg.solve(information, variance).T))
+    inverse = np.linalg.inv(information)
+    squares = np.diag(inverse @ variance @ inverse)
     return np.sqrt(np.where(squares > 0, squares, np.nan))
 
 
@@ -136,6 +159,11 @@ def _independent(products: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, n
     return np.array(kept, int), root[kept, : len(kept)]
 
 
+def _pairs(common: np.ndarray, shifts: np.ndarray, slopes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Give the coordinates that are tested and those allowed for, in the uniform, non-uniform and joint test."""
+    return [(shifts, shifts[:0]), (slopes, np.append(common, shifts)), (np.append(shifts, slopes), common)]
+
+
 class Tester:
     """Fits a widened model with some items free across groups, and tests the others."""
 
@@ -164,42 +192,53 @@ class Tester:
         model, sizes = self.model, np.diag(self.products)
         wanted = np.r_[: model.n_x, model.of_item[:, SHIFT, 0], model.impact, *map(self._order, freed)]
         kept, root = _independent(self.products[np.ix_(wanted, wanted)], sizes[wanted])
-        free, columns = wanted[kept], {}
+        free, columns, kind = wanted[kept], {}, np.repeat([0, 1, 2], [1, *[len(model.groups) - 1] * 2])
+        spanned = linalg.solve_triangular(root, self.products[free], lower=True, check_finite=False).T
         for item in (item for item in range(len(model.of_item)) if item not in freed):
             at = self._order(item)
-            spanned = linalg.solve_triangular(root, self.products[np.ix_(free, at)], lower=True, check_finite=False)
-            new = at[_independent(self.products[np.ix_(at, at)] - spanned.T @ spanned, sizes[at])[0]]
-            columns[item] = [part[np.isin(part, new)] for part in np.split(at, [1, len(model.groups)])]
+            new = _independent(self.products[at[:, None], at] - spanned[at] @ spanned[at].T, sizes[at])[0]
+            columns[item] = [at[new[kind[new] == k]] for k in range(3)]
         start = self.start if start is None else start
         return self.slice(np.sort(free)).maximum(start), columns
 
     def _order(self, item: int) -> np.ndarray:
         own = self.model.of_item[item]
-        return np.r_[own[SLOPE, 0], own[SHIFT, 1:], own[SLOPE, 1:]]
+        return np.concatenate([own[SLOPE, :1], own[SHIFT, 1:], own[SLOPE, 1:]])
 
     def by_scores(self, null: Expansion, common: np.ndarray, shifts: np.ndarray, slopes: np.ndarray) -> ItemTests:
         """Test one item from the null fit, or by refitting where the quadratic cannot be trusted."""
-        try:
-            near, uniform = null, null.score_test(shifts, shifts[:0])
-            size = np.abs(uniform.z[shifts]).max(initial=0)
-            if size > _FAR and uniform.pvalue < 0.1:
-                return self.by_refits(null, common, shifts, slopes)
-            if np.sqrt(uniform.statistic / max(len(shifts), 1)) * size > _BENT and size <= _FAR:
-                near = Expansion(self, Point(uniform.z, null.point.free), np.r_[common, shifts, slopes])
-                better = near.score_test(shifts, shifts[:0])
-                uniform = uniform._replace(z=better.z, se=better.se)
-            nonuniform = near.score_test(slopes, np.r_[common, shifts], blend=True)
-            if np.abs(nonuniform.z[slopes]).max(initial=0) > _FAR and nonuniform.pvalue < 0.1:
-                return self.by_refits(null, common, shifts, slopes)
-            if self.survey is not None or len(shifts) + len(slopes) == 0:
-                return ItemTests(null.score_test(np.r_[shifts, slopes], common), uniform, nonuniform, "score")
-            # The two statistics are independent, so their sum tests both kinds.
-            first = null.score_test(shifts, common) if len(common) else uniform
-            statistic, df = np.nansum([first.statistic, nonuniform.statistic]), first.df + nonuniform.df
-            joint = nonuniform._replace(statistic=statistic, df=df, pvalue=_tail(statistic, df))
-            return ItemTests(joint, uniform, nonuniform, "score")
-        except np.linalg.LinAlgError:
-            return self.by_refits(null, common, shifts, slopes)
+        with suppress(np.linalg.LinAlgError):
+            if tests := self._near_null(null, common, shifts, slopes):
+                return tests
+        # Few responses also spoil the observed information, and a refit of such an item is slow and runs off.
+        with suppress(np.linalg.LinAlgError):
+            uniform, nonuniform, joint = (null.by_products.score_test(*pair) for pair in _pairs(common, shifts, slopes))
+            if not any(test.pvalue < _WORTH_A_REFIT for test in (uniform, nonuniform, joint)):
+                return ItemTests(joint, uniform, nonuniform, "score")
+        return self.by_refits(null, common, shifts, slopes)
+
+    def _near_null(
+        self, null: Expansion, common: np.ndarray, shifts: np.ndarray, slopes: np.ndarray
+    ) -> ItemTests | None:
+        """Give the score tests, or None if an effect is too large for them."""
+        of_shifts, of_slopes, of_both = _pairs(common, shifts, slopes)
+        near, uniform = null, null.score_test(*of_shifts)
+        if uniform.size > _FAR and uniform.pvalue < 0.1:
+            return None
+        if np.sqrt(uniform.statistic / max(len(shifts), 1)) * uniform.size > _BENT and uniform.size <= _FAR:
+            near = Expansion(self, Point(uniform.z, null.point.free), np.concatenate(of_both))
+            better = near.score_test(*of_shifts)
+            uniform = uniform._replace(z=better.z, se=better.se)
+        nonuniform = near.score_test(*of_slopes, blend=True)
+        if nonuniform.size > _FAR and nonuniform.pvalue < 0.1:
+            return None
+        if self.survey is not None or len(shifts) + len(slopes) == 0:
+            return ItemTests(null.score_test(*of_both), uniform, nonuniform, "score")
+        # The two statistics are independent, so their sum tests both kinds.
+        first = null.score_test(shifts, common) if len(common) else uniform
+        statistic, df = sum(test.statistic for test in (first, nonuniform) if test.df), first.df + nonuniform.df
+        joint = nonuniform._replace(statistic=statistic, df=df, pvalue=_tail(statistic, df))
+        return ItemTests(joint, uniform, nonuniform, "score")
 
     def by_refits(self, null: Expansion, common: np.ndarray, shifts: np.ndarray, slopes: np.ndarray) -> ItemTests:
         """Test one item by likelihood ratios."""
@@ -228,6 +267,5 @@ class Tester:
                 result = _rao_scott(statistic, information, variance, self.survey.sampling.df)
             return Test(*result, full.z, tested, _standard_errors(information, variance))
 
-        uniform, nonuniform = test(shifts, shifts[:0]), test(slopes, np.r_[common, shifts])
-        joint = test(np.r_[shifts, slopes], common)
+        uniform, nonuniform, joint = (test(*pair) for pair in _pairs(common, shifts, slopes))
         return ItemTests(joint, uniform, nonuniform, "lr" if all(p.converged for p in fits.values()) else "failed")

@@ -6,7 +6,7 @@ from scipy import sparse
 from explirt.design.chart import Chart
 from explirt.design.parameters import OWN
 from explirt.engine.search import RUNAWAY
-from explirt.inference.identification import Inverse
+from explirt.numerics.identification import Inverse
 
 # In units of an ordinary effect on the link's scale.
 _NO_SPREAD, _HUGE_ERROR = 2e-3, 15.0

@@ -67,6 +67,11 @@ class _Quadratic:
     def gain(self, step: np.ndarray) -> float:
         return float(step @ (self.gradient - 0.5 * self.information @ step))
 
+    def gain_by_slope(self) -> float:
+        """Give what the gradient alone promises, for where an upward curvature has proved to be an error."""
+        values, vectors = self._eigen
+        return float(np.sum((vectors.T @ self.gradient) ** 2 / (np.abs(values) + _FLAT)) / 2)
+
     def step(self, radius: float) -> np.ndarray:
         """Find a good step no longer than ``radius``, which leaves a saddle even where the gradient is zero."""
         if self.concave and np.linalg.norm(self.newton) <= radius:
@@ -181,13 +186,14 @@ def maximize(
         if arrived or iterations >= maxiter:
             return Optimum(x, here, gain, arrived, iterations, age == 0)
         limit = max_step * np.maximum(np.abs(x - start) / 2, 1) / (1 if model.concave else 4)
-        for _ in range(40):
+        for attempt in range(40):
             step = model.step(radius)
             while (largest := np.abs(step / scale / limit).max()) > 1.05:
                 radius = float(np.linalg.norm(step)) * max(0.5, 1 / largest)
                 step = model.step(radius)
             length, expected = float(np.linalg.norm(step)), model.gain(step)
-            trial = objective(x + step / scale, age >= reuse or not model.concave)
+            # After one refusal the next is likely, and the information would be wasted.
+            trial = objective(x + step / scale, attempt == 0 and (age >= reuse or not model.concave))
             achieved = trial.value - here.value + rounding if _usable(trial) else -np.inf
             if expected < noise and abs(achieved) < 3 * noise:
                 achieved = float((here.gradient + trial.gradient) @ (step / scale)) / 2
@@ -195,10 +201,11 @@ def maximize(
                 radius = 0.35 * length
             elif achieved > 0.7 * expected:
                 radius = max(radius, 2.5 * length)
-            if achieved > 0 or age > 0 or expected < max(0.01 * tolerance, rounding):
+            if achieved > 0 or age > 0 or expected < max(tolerance / (100 if model.concave else 1), rounding):
                 break
         if achieved <= 0:
             if age == 0:  # Not even a tiny step helps: the objective is flat to its own precision.
+                gain = gain if model.concave else model.gain_by_slope()
                 return Optimum(x, here, gain, gain < max(1e3 * tolerance, 1e-5), iterations, True)
             here, age = objective(x, True), 0
             continue
@@ -206,7 +213,7 @@ def maximize(
         gains.append(achieved)
         if trial.information is None:
             updated = _secant_update(here.information, step / scale, here.gradient - trial.gradient)
-            if updated is None or not model.concave:
+            if updated is None or not model.concave or age >= reuse:
                 trial, age = objective(x, True), 0
             else:
                 trial, age = replace(trial, information=updated), age + 1

@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from explirt.design.fitted import FittedDesign
 from explirt.design.table import cross
 from explirt.errors import ModelError, require_choice
 from explirt.families.calling import D1, own
+from explirt.inference.points import lattice
 from explirt.numerics.lanes import padded
 
 _REACH = 6.5  # In SDs; the normal has 1e-10 of its mass beyond.
 _MOST_NODES = 4096
 _NUMBERS = 200_000  # Rows times nodes in one step, which then stays in the cache.
-_LATTICE = 64  # Points per unit of the predictor; cubic interpolation between them errs by about 1e-10.
+_DENSITY = 64  # Points per unit of the predictor; cubic interpolation between them errs by about 1e-10.
 
 
 class Expected(NamedTuple):
@@ -48,6 +48,8 @@ class Expectation:
         How much faster than the logistic curve the value can change.
     spans_range : bool
         Whether the value rises with the predictor through its whole range.
+    is_positive : bool
+        Whether no predictor makes the value negative.
     """
 
     def __init__(self, fitted: FittedDesign, which: str) -> None:
@@ -62,6 +64,7 @@ class Expectation:
         self.width = len(response.categories) if by_category else 1
         self.sharpness = {"probit": 1.5, "cloglog": 2.0}.get(self._link, 1.0)
         self.spans_range = self._link == "identity" or not (by_category or fitted.design.recipe.spec.guessing)
+        self.is_positive = self._link == "log"
         if self._link in ("identity", "log"):
             return
         self._sizes = response.present.sum(axis=1)
@@ -71,6 +74,7 @@ class Expectation:
         self._table, is_binomial = self._outcomes.table(fitted.beta), self.family.support == "trials"
         scores = np.arange(2.0) if is_binomial else category_scores(response.categories)
         self._worth = (np.eye(len(scores)) if by_category else scores[:, None])[places]
+        self.is_positive = bool(self._worth.min() >= 0)
         if self.family.name in ("partial_credit", "nominal"):
             self.sharpness = self._sizes.max() - 1.0
 
@@ -125,17 +129,9 @@ class Expectation:
         """Integrate on a lattice of means, where a continuous covariate gives many rows one set and variance."""
         spread, variances = pd.factorize(variance)
         curve, first = cross([(sets, len(self._sizes)), (spread, len(variances))], len(sets))
-        position = mean * (_LATTICE * self.sharpness)
-        low, high = np.floor(position.min()) - 1, np.floor(position.max()) + 3
-        if (high - low) * len(first) > len(sets) / 2:
+        nodes = lattice(curve, mean, _DENSITY * self.sharpness)
+        if nodes is None:
             return self._integrate(sets, mean, variance, derivatives)
-        lattice = np.arange(low, high) / (_LATTICE * self.sharpness)
-        at = np.repeat(first, len(lattice))
-        table = self._integrate(sets[at], np.tile(lattice, len(first)), variance[at], derivatives)
-        t, node = position - np.floor(position), curve * len(lattice) + (np.floor(position) - low).astype(np.int32)
-        inner, outer = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
-        lagrange = np.column_stack([inner * (2 - t), outer * (t - 1), -outer * t, inner * (t + 1)])
-        entries = lagrange.ravel(), (node[:, None] + np.arange(-1, 3)).ravel(), 4 * np.arange(len(t) + 1)
-        return np.reshape(
-            sparse.csr_array(entries, (len(t), len(at))) @ table.reshape(len(at), -1), (-1, *table.shape[1:])
-        )
+        at = first[nodes.curve]
+        table = self._integrate(sets[at], nodes.place, variance[at], derivatives)
+        return np.reshape(nodes.basis @ table.reshape(len(at), -1), (-1, *table.shape[1:]))

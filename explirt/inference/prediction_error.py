@@ -24,11 +24,10 @@ def critical_value(distribution: Any, alpha: float) -> Any:
 
 
 def jacobian_entries(
-    predictor: Predictor, expectation: Expectation, cases: slice, found: Expected, column: int, weight: Any = 1.0
+    predictor: Predictor, expectation: Expectation, cases: slice, found: Expected, column: int
 ) -> list[Entries]:
-    """Differentiate one column of predictions, each times its weight, in the coefficients."""
-    on_mean, on_variance = weight * found.on_mean[:, column], weight * found.on_variance[:, column]
-    on_own = (weight * found.on_own[:, column].T).T
+    """Differentiate one column of predictions in the coefficients."""
+    on_mean, on_variance, on_own = (derivative[:, column] for derivative in found[1:])
     own = np.arange(len(on_own))[:, None], expectation.own_coefs(predictor.sets[cases], on_own.shape[1]), on_own
     return [*predictor.derivatives(cases, on_mean, on_variance), own]
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from explirt.design.fitted import Effects, FittedDesign
+from explirt.design.matrices import scatter
 from explirt.design.table import Classes, meet
 from explirt.engine.rules import LAPLACE
 from explirt.errors import DataError
@@ -107,6 +108,15 @@ class Predictor:
             mean += np.einsum("rk,rk->r", term.slopes, term.centre)
             variance += np.einsum("rd,rd->r", term.spread, term.spread) if self.averaged else 0.0
         return mean, variance
+
+    def linearised(self) -> tuple[np.ndarray, sparse.csr_array]:
+        """Give each row's mean, and its derivatives in the coefficients."""
+        means, jacobians = [], []
+        for at in blocks(len(self.sets)):
+            means.append(mean := self.moments(at)[0])
+            pieces = list(self.derivatives(at, np.ones(len(mean)), np.zeros(len(mean))))
+            jacobians.append(scatter((len(mean), len(self.fitted.beta)), pieces))
+        return np.concatenate(means)[self.cases.codes], sparse.vstack(jacobians, "csr")[self.cases.codes]
 
     def covariances(self, rows: np.ndarray) -> np.ndarray:
         """Give the covariance matrix of each line of ``rows``, over the effects.

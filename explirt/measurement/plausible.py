@@ -12,7 +12,7 @@ from explirt.design.table import Table
 from explirt.engine.draws import posterior_draws
 from explirt.engine.likelihood import Likelihood
 from explirt.errors import AccuracyWarning, DataError, DataWarning, listing, warn
-from explirt.inference.margins import factor_levels
+from explirt.inference.variables import factor_levels
 from explirt.measurement.scale import LatentScale
 from explirt.numerics.threads import Threads
 

@@ -11,13 +11,14 @@ from explirt.design.fitted import FittedDesign
 from explirt.design.parameters import SPREAD
 from explirt.errors import DataWarning, ModelError, require_choice, warn
 from explirt.inference.expectation import Expectation
-from explirt.inference.margins import Changes, default_variables, estimate_margins
+from explirt.inference.margins import Changes, estimate_margins
 from explirt.inference.margins_table import Margins
 from explirt.inference.moving_modes import moving_modes
 from explirt.inference.paths import averaged_paths
 from explirt.inference.prediction import by_row, predicted, require_row_by_row, require_seen_cells, residuals, simulated
 from explirt.inference.prediction_error import PredictionResults, with_errors
 from explirt.inference.predictor import Estimates, Predictor, estimated_effects
+from explirt.inference.variables import default_variables
 from explirt.models.estimates import GLMMEstimates
 from explirt.numerics.threads import Threads
 

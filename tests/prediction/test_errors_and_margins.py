@@ -111,6 +111,31 @@ def test_condensing_a_covariate_changes_nothing(fit_of, monkeypatch, name):
     assert_allclose(condensed.iloc[:, :2], fit_of(name).get_margeff().summary_frame().iloc[:, :2], atol=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("formula", "options", "how"),
+    [
+        ("y ~ btype + x + z * sex + I(anger**2) + (1 | gr(person, by=sex))", {"weights": "w"}, {"method": "eyex"}),
+        ("count ~ item + x + z + male + (0 + mode | person)", {"family": "poisson"}, {"dummy": True}),
+        ("real ~ x + z + anger + mode + (1 | person)", {"family": "gaussian"}, {"count": True}),
+        (
+            "resp ~ x + z + mode + (load(mode) | person)",
+            {"family": "graded", "thresholds": "situ", "latent_regression": "anger + sex"},
+            {"which": "prob", "variables": ["x", "mode", "situ", "anger", "sex"]},
+        ),
+    ],
+)
+def test_shifting_a_few_rows_gives_the_sum_over_all(verbagg, monkeypatch, formula, options, how):
+    data = verbagg.assign(z=np.random.default_rng(1).normal(size=len(verbagg)))
+    fit = ei.glmm(formula, data, **options).fit()
+    how = {"variables": ["item", "x", "male", "mode"]} | how if "item" in formula else how
+    shifted = fit.get_margeff(**how)
+    monkeypatch.setattr("explirt.inference.margins._FEW_ROWS", np.inf)
+    plain = fit.get_margeff(**how)
+    assert not shifted.margeff.equals(plain.margeff) or "gaussian" in options.values()
+    assert_allclose(shifted.margeff, plain.margeff, atol=2e-7)
+    assert_allclose(shifted.margeff_cov, plain.margeff_cov, rtol=1e-5, atol=1e-11)
+
+
 def test_margins_of_categories_add_up(fit_of):
     fit = fit_of("graded")
     by_category, of_score = fit.get_margeff(which="prob").margeff.unstack(), fit.get_margeff().margeff

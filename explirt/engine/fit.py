@@ -8,7 +8,7 @@ from explirt.engine.kernels.records import GRADIENT, INFORMATION, VALUE
 from explirt.engine.likelihood import ACCURATE, EXACT, ROUGH, Likelihood, Sums
 from explirt.engine.rules import LAPLACE, Rule, boost_for, cost, fits, ladder
 from explirt.engine.search import CHEAP, NEAR, Search
-from explirt.numerics.newton import Evaluation, Optimum, newton_step
+from explirt.numerics.newton import Evaluation, Optimum, newton_step, shift_in_errors
 
 SHIFT_TOLERANCE = 0.02  # In standard errors.
 _BUDGET = 3e10  # Rows times nodes in one pass.
@@ -107,7 +107,7 @@ def _finish(search: Search, optimum: Optimum, rule: Rule, finest: tuple[Rule, Ev
         if arrived or fresh or not optimum.converged or attempt == 2:
             break
         again = search.settle(x, rule, here.information, here)  # The quasi-Newton matrix may have misled.
-        if again.converged and again.iterations == 0:
+        if again.converged and not step.concave and again.evaluation.value - here.value < 1e-3:
             break
         optimum, finest = again, None
     fine_rule, here = (finest[0], replace(finest[1], information=here.information)) if finest else (rule, here)
@@ -137,10 +137,19 @@ def _change(search: Search, coarse: Sums) -> float:
 
 
 def _sharpen(
-    search: Search, found: Estimate, rules: list[Rule], coarse: Sums, fine: Sums, tolerance: float, budget: float
+    search: Search,
+    found: Estimate,
+    x: np.ndarray,
+    rules: list[Rule],
+    at_x: tuple[Sums, Sums],
+    tolerance: float,
+    budget: float,
 ) -> Estimate:
-    """Refine the value alone. Most of the error lies in a few patterns, so only those get the finer rules."""
-    patterns, beta = search.patterns, search.chart.coefficients(found.x)
+    """Refine the value alone. Most of the error lies in a few patterns, so only those get the finer rules.
+
+    ``at_x`` holds the last two rules' values. They must be compared at that same x, and not after the last step.
+    """
+    (coarse, fine), patterns, beta = at_x, search.patterns, search.chart.coefficients(x)
     values, changes, rule = fine.by_pattern.copy(), fine.by_pattern - coarse.by_pattern, found.rule
     for finer in rules:
         order = np.argsort(np.abs(changes), kind="stable")
@@ -206,7 +215,7 @@ def _refine(search: Search, rules: list[Rule], x: np.ndarray, information: np.nd
         own = optimum.evaluation if optimum.converged else search.at(x, rules[0], GRADIENT)
         coarse, finer = search.last, search.at(x, rules[1], GRADIENT)
         change, fine = _change(search, coarse), search.last
-        shift = newton_step(Evaluation(0.0, finer.gradient - own.gradient, information)).shift
+        shift = shift_in_errors(finer.gradient - own.gradient, information)
         stuck = not optimum.converged and optimum.iterations < _BURST
         settled = shift < SHIFT_TOLERANCE and (change < tolerance or search.likelihood.has_exact_information)
         if final or (optimum.converged and settled):
@@ -218,11 +227,10 @@ def _refine(search: Search, rules: list[Rule], x: np.ndarray, information: np.nd
     if not search.likelihood.has_exact_information:
         return replace(found, change=change, accurate=change < tolerance)
     if found.rule == rules[0]:  # The point moved, so the finer rule must be tried again.
-        coarse, fine = (
-            search.likelihood.evaluate(search.chart.coefficients(found.x), rule, VALUE) for rule in rules[:2]
-        )
+        x = found.x
+        coarse, fine = (search.likelihood.evaluate(search.chart.coefficients(x), rule, VALUE) for rule in rules[:2])
         found = replace(found, value=found.value + fine.value - coarse.value, rule=rules[1])
-    found = _sharpen(search, found, rules[2:], coarse, fine, tolerance, 10 * budget)
+    found = _sharpen(search, found, x, rules[2:], (coarse, fine), tolerance, 10 * budget)
     return replace(found, accurate=found.accurate and (runaway or shift < 3 * SHIFT_TOLERANCE))
 
 

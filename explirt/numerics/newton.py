@@ -67,10 +67,12 @@ class _Quadratic:
     def gain(self, step: np.ndarray) -> float:
         return float(step @ (self.gradient - 0.5 * self.information @ step))
 
-    def gain_by_slope(self) -> float:
-        """Give what the gradient alone promises, for where an upward curvature has proved to be an error."""
+    def inverse(self) -> np.ndarray:
+        """Invert the information. Upward curvature counts as downward, as it should where it is only an error."""
+        if self.concave:
+            return np.asarray(linalg.cho_solve((self.factor, True), np.eye(len(self.scale)), check_finite=False))
         values, vectors = self._eigen
-        return float(np.sum((vectors.T @ self.gradient) ** 2 / (np.abs(values) + _FLAT)) / 2)
+        return np.asarray(vectors / np.maximum(np.abs(values), -values[0] + _FLAT) @ vectors.T)
 
     def step(self, radius: float) -> np.ndarray:
         """Find a good step no longer than ``radius``, which leaves a saddle even where the gradient is zero."""
@@ -92,11 +94,10 @@ class _Quadratic:
 
 
 class NewtonStep(NamedTuple):
-    """A step to the top of the local quadratic, what it gains, and the most that it moves a coordinate in SEs."""
+    """A step to the top of the local quadratic, and what it gains."""
 
     step: np.ndarray
     gain: float
-    shift: float
     concave: bool
 
 
@@ -109,13 +110,19 @@ def _units(at: Evaluation, last: Any = 0.0) -> np.ndarray:
 def newton_step(at: Evaluation) -> NewtonStep:
     """Describe the Newton step from a point."""
     if at.gradient.size == 0 or not _usable(at):
-        return NewtonStep(np.zeros_like(at.gradient), 0.0, 0.0, False)
+        return NewtonStep(np.zeros_like(at.gradient), 0.0, False)
     model = _Quadratic(at, _units(at))
-    gain = model.gain(model.newton)
-    shift = np.sqrt(2 * abs(gain))
-    if model.concave:
-        shift = np.max(np.abs(model.newton) / np.sqrt(np.diag(linalg.lapack.dpotri(model.factor, lower=True)[0])))
-    return NewtonStep(model.newton / model.scale, gain, float(shift), model.concave)
+    return NewtonStep(model.newton / model.scale, model.gain(model.newton), model.concave)
+
+
+def shift_in_errors(gradient: np.ndarray, information: np.ndarray) -> float:
+    """Give the most that a change of gradient moves a coordinate of the maximum, in standard errors."""
+    at = Evaluation(0.0, gradient, information)
+    if gradient.size == 0 or not _usable(at):
+        return 0.0
+    model = _Quadratic(at, _units(at))
+    inverse = model.inverse()
+    return float(np.max(np.abs(inverse @ model.gradient) / np.sqrt(np.diag(inverse))))
 
 
 def _secant_update(information: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray | None:
@@ -162,7 +169,8 @@ def maximize(
     min_step : float
         Stop too when a Newton step would change no coordinate by this much.
     stall : float
-        Stop too when ten steps together gained less than this, as they do along a curved ridge.
+        Stop too when ten steps together gained less than this, as they do along a curved ridge, or when three steps
+        that should have left a saddle gained next to nothing.
     noise : float
         The error of the values. A step that promises less is judged by the gradients at its ends.
     on_step : callable
@@ -181,7 +189,8 @@ def maximize(
         gain = model.gain(model.newton)
         rounding = 1e-14 * abs(here.value)
         arrived = gain < tolerance or (model.concave and np.abs(model.newton / scale).max() < min_step)
-        if len(gains) >= 10 and sum(gains[-10:]) < stall:
+        idle = not model.concave and len(gains) >= 3 and sum(gains[-3:]) < stall / 20
+        if idle or (len(gains) >= 10 and sum(gains[-10:]) < stall):
             return Optimum(x, here, gain, arrived or gain < 5 * stall or not model.concave, iterations, age == 0)
         if arrived or iterations >= maxiter:
             return Optimum(x, here, gain, arrived, iterations, age == 0)
@@ -205,7 +214,7 @@ def maximize(
                 break
         if achieved <= 0:
             if age == 0:  # Not even a tiny step helps: the objective is flat to its own precision.
-                gain = gain if model.concave else model.gain_by_slope()
+                gain = gain if model.concave else float(model.gradient @ model.inverse() @ model.gradient) / 2
                 return Optimum(x, here, gain, gain < max(1e3 * tolerance, 1e-5), iterations, True)
             here, age = objective(x, True), 0
             continue

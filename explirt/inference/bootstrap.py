@@ -13,7 +13,7 @@ from explirt.design.fitted import FittedDesign
 from explirt.design.response import Observed
 from explirt.engine.fit import Estimate, estimate
 from explirt.engine.search import Search
-from explirt.errors import LimitError, ModelError, listing, warn
+from explirt.errors import LimitError, ModelError, listing, require_count, warn
 from explirt.inference.intervals import require_alpha
 from explirt.inference.refits import refined_itself
 from explirt.numerics.jobs import run_jobs, spawn_seeds
@@ -164,8 +164,7 @@ def run_replicates(
     job: Callable[[np.random.Generator], tuple[Any, str]], n: int, seed: Any, n_jobs: int | None, progress: bool | None
 ) -> tuple[Sequence[Any], pd.Series]:
     """Run a job that returns a value and what went wrong; give the values, and the failures with a warning."""
-    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
-        raise ModelError(f"n={n!r} is not a number of replicates. Give a whole number from 1.")
+    require_count("n", n)
     with Threads(n_jobs):  # Checks n_jobs, and keeps BLAS from fighting the workers.
         values, notes = zip(*run_jobs(job, spawn_seeds(seed, n), "Bootstrap", n_jobs, progress), strict=True)
     failures = pd.Series(notes, pd.RangeIndex(n, name="replicate"), name="failure").loc[lambda texts: texts != ""]

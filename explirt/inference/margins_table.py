@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from explirt.inference.prediction_error import critical_value
+from explirt.inference.intervals import critical_value, reference
 from explirt.inference.summary import Summary
 
 METHODS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
@@ -27,7 +27,7 @@ class Margins:
     margeff: pd.Series
     margeff_cov: pd.DataFrame
     margeff_options: dict[str, Any]
-    dist: Any
+    df: float | None
     notes: Sequence[str]
 
     @property
@@ -43,16 +43,16 @@ class Margins:
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values."""
-        return pd.Series(2 * self.dist.sf(self.tvalues.abs()), self.margeff.index)
+        return pd.Series(2 * reference(self.df).sf(self.tvalues.abs()), self.margeff.index)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the lower and upper limits, in the columns 0 and 1."""
-        reach = critical_value(self.dist, alpha) * self.margeff_se
+        reach = critical_value(alpha, self.df) * self.margeff_se
         return pd.DataFrame({0: self.margeff - reach, 1: self.margeff + reach})
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a row for each effect, under statsmodels' headings."""
-        letter, limits = "t" if self.dist.args else "z", self.conf_int(alpha)
+        letter, limits = "z" if self.df is None else "t", self.conf_int(alpha)
         columns = {METHODS[self.margeff_options["method"]]: self.margeff, "Std. Err.": self.margeff_se}
         columns |= {letter: self.tvalues, f"Pr(>|{letter}|)": self.pvalues}
         return pd.DataFrame(columns | {"Conf. Int. Low": limits[0], "Cont. Int. Hi.": limits[1]})

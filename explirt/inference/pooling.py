@@ -10,8 +10,13 @@ from scipy import stats
 from statsmodels.stats.contrast import ContrastResults
 
 from explirt.errors import ModelError, listing
-from explirt.inference.prediction_error import critical_value
+from explirt.inference.hypotheses import expand_patterns
+from explirt.inference.intervals import require_alpha
 from explirt.inference.summary import Summary
+
+
+def _observed_df(df_complete: float, missing_share: Any) -> Any:
+    return df_complete * (1 - 2 / (df_complete + 3)) * (1 - missing_share)
 
 
 class PooledResults:
@@ -40,8 +45,7 @@ class PooledResults:
         self.bse = pd.Series(np.sqrt(np.diag(self.cov_params())), names)
         self.tvalues = self.params / self.bse.where(self.bse > 0)
         share = (1 + 1 / m) * np.diag(self.cov_between) / self.bse.where(self.bse > 0) ** 2
-        observed = df_complete * (1 - 2 / (df_complete + 3)) * (1 - share)
-        self.df = 1 / (share**2 / (m - 1) + 1 / observed)
+        self.df = 1 / (share**2 / (m - 1) + 1 / _observed_df(df_complete, share))
         self.frac_miss_info = share + 2 * (1 - share) / (self.df + 3)
         self.pvalues = pd.Series(2 * stats.t.sf(self.tvalues.abs(), self.df), names)
 
@@ -51,24 +55,47 @@ class PooledResults:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the lower and upper limits, in the columns 0 and 1."""
-        reach = critical_value(stats.t(self.df.to_numpy()), alpha) * self.bse
+        require_alpha(alpha)
+        reach = stats.t.isf(alpha / 2, self.df) * self.bse
         return pd.DataFrame({0: self.params - reach, 1: self.params + reach})
 
-    def t_test(self, r_matrix: Any) -> ContrastResults:
-        """Test linear constraints one at a time: a matrix, or text such as ``"country[AUT] = country[DNK]"``."""
+    def _contrasts(self, r_matrix: Any) -> tuple["PooledResults", np.ndarray]:
+        """Pool the left sides of linear constraints, and give their right sides."""
+        names = list(map(str, self.params.index))
         try:
-            constraint = DesignInfo(list(map(str, self.params.index))).linear_constraint(r_matrix)
+            constraint = DesignInfo(names).linear_constraint(expand_patterns(r_matrix, names))
         except (PatsyError, ValueError) as error:
-            raise ModelError(f"{error}\nThe parameters are {listing(self.params.index, 12)}.") from None
+            raise ModelError(f"{error}\nThe parameters are {listing(names, 12)}.") from None
         used = constraint.coefs.any(axis=0)
         matrix, within = constraint.coefs[:, used], self.cov_within.to_numpy()[np.ix_(used, used)]
         contrasts = pd.DataFrame(self.estimates.to_numpy()[:, used] @ matrix.T)
-        pooled = PooledResults(contrasts, matrix @ within @ matrix.T, self.df_complete, None)
+        return PooledResults(contrasts, matrix @ within @ matrix.T, self.df_complete, None), constraint.constants[:, 0]
+
+    def t_test(self, r_matrix: Any) -> ContrastResults:
+        """Test linear constraints one at a time: a matrix, or text such as ``"country[AUT] = country[DNK]"``."""
+        pooled, constants = self._contrasts(r_matrix)
         effect, sd = pooled.params.to_numpy(), pooled.bse.to_numpy()
-        test = ContrastResults(
-            t=(effect - constraint.constants[:, 0]) / sd, effect=effect, sd=sd, df_denom=pooled.df.to_numpy()
-        )
+        test = ContrastResults(t=(effect - constants) / sd, effect=effect, sd=sd, df_denom=pooled.df.to_numpy())
         test.df = test.df_denom
+        return test
+
+    def wald_test(self, r_matrix: Any) -> ContrastResults:
+        """Test linear constraints jointly, by the F test of Li, Raghunathan and Rubin (1991).
+
+        Its denominator has at most the degrees of freedom that complete data would leave.
+        """
+        pooled, constants = self._contrasts(r_matrix)
+        miss, within, m = pooled.params.to_numpy() - constants, pooled.cov_within.to_numpy(), self.n_imputations
+        k, scale = len(miss), np.sqrt(np.diag(within))
+        if k > self.df_complete or not (scale > 0).all() or np.linalg.matrix_rank(within / np.outer(scale, scale)) < k:
+            raise ModelError(f"The analyses cannot test these {k} constraints at once. Leave out any redundant ones.")
+        increase = (1 + 1 / m) * np.trace(np.linalg.solve(within, pooled.cov_between)) / k
+        t, inverse = k * (m - 1), 1 / max(increase, 1e-12)
+        df = 4 + (t - 4) * (1 + (1 - 2 / t) * inverse) ** 2 if t > 4 else t * (1 + 1 / k) * (1 + inverse) ** 2 / 2
+        df = 1 / (1 / df + 1 / _observed_df(self.df_complete, increase / (1 + increase)))
+        statistic = miss @ np.linalg.solve(within, miss) / (k * (1 + increase))
+        test = ContrastResults(F=statistic, df_num=k, df_denom=df)
+        test.df = k
         return test
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -122,7 +149,10 @@ def pool(results: Iterable[Any]) -> PooledResults:
         if first is None:
             first, names = result, params.index
         if len(odd := names.symmetric_difference(params.index, sort=False)):
-            raise ModelError(f"Only some of the results have {listing(odd)}. Run the same analysis on each value.")
+            raise ModelError(
+                f"Only some of the results have {listing(odd)}. Run the same analysis on each value; as a predictor, "
+                "give each the same name, as in persons.assign(theta=values[name])."
+            )
         order = np.arange(len(names)) if names.equals(params.index) else params.index.get_indexer(names)
         estimates.append(params.to_numpy()[order])
         total += covariance[np.ix_(order, order)]

@@ -1,6 +1,6 @@
 """Standard errors and intervals of predictions, by the delta method."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +10,12 @@ from scipy import special
 
 from explirt.design.matrices import scatter
 from explirt.inference.expectation import Expectation, Expected
-from explirt.inference.intervals import require_alpha
+from explirt.inference.intervals import critical_value
+from explirt.inference.moving_modes import Moves
 from explirt.inference.prediction import by_row
 from explirt.inference.predictor import Entries, Predictor, blocks
 
 _NUMBERS = 4_000_000  # Rows times coordinates at a time.
-
-
-def critical_value(distribution: Any, alpha: float) -> Any:
-    """Give the multiple of a standard error that makes an interval."""
-    require_alpha(alpha)
-    return distribution.isf(alpha / 2)
 
 
 def jacobian_entries(
@@ -40,11 +35,13 @@ class PredictionResults:
     ----------
     predicted_mean, se_mean : Series or DataFrame
         As `predict` lays them out. ``predicted`` and ``se`` are the same.
+    df : float or None
+        Of the t distribution behind the intervals; None for the normal.
     """
 
     predicted_mean: Any
     se_mean: Any
-    dist: Any
+    df: float | None
     _limit: Callable[[float], Any]
 
     @property
@@ -59,7 +56,7 @@ class PredictionResults:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the ``lower`` and ``upper`` limits for the mean, which stay within its range."""
-        multiple = critical_value(self.dist, alpha)
+        multiple = critical_value(alpha, self.df)
         return pd.concat({"lower": self._limit(-multiple), "upper": self._limit(multiple)}, axis=1)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -102,8 +99,8 @@ def with_errors(
     predictor: Predictor,
     expectation: Expectation,
     root: np.ndarray,
-    moves: Mapping[tuple[int, ...], np.ndarray] | None,
-    distribution: Any,
+    moves: Moves | None,
+    df: float | None,
     every_row: bool,
 ) -> PredictionResults:
     """Predict, with standard errors.
@@ -112,17 +109,16 @@ def with_errors(
     ----------
     root : ndarray, coefficients by directions
         A root of the coefficients' covariance matrix.
-    moves : mapping, optional
-        For a conditional prediction: how the estimated effects follow the coefficients, as levels by effects by
-        directions. The effects' own conditional variance is then added (Booth and Hobert, 1998).
+    moves : Moves, optional
+        For a conditional prediction. The effects' own conditional variance is then added (Booth and Hobert, 1998).
     """
     parts = []
     for at in blocks(len(predictor.sets), _NUMBERS // (root.shape[1] + 16)):
         found = expectation(predictor.sets[at], *predictor.moments(at), derivatives=True)
         followed, variance = np.zeros((len(found.value), root.shape[1])), np.zeros_like(found.value)
         if moves is not None:
-            variance += found.on_mean**2 * predictor.effect_variance(at)[:, None]
-            for key, move in moves.items():
+            variance += found.on_mean**2 * predictor.effect_variance(at, moves.with_groups)[:, None]
+            for key, move in moves.with_parameters.items():
                 slopes, level = predictor.effect_slopes(at, key)
                 for k, slope in enumerate(slopes.T):
                     followed += slope[:, None] * move[level, k]
@@ -132,4 +128,4 @@ def with_errors(
             variance[:, column] += np.einsum("rd,rd->r", total, total)
         parts.append((found.value, np.sqrt(variance), found.on_mean))
     limits = _Limits(predictor, expectation, every_row, *map(np.concatenate, zip(*parts, strict=True)))
-    return PredictionResults(limits.labelled(limits.value), limits.labelled(limits.se), distribution, limits)
+    return PredictionResults(limits.labelled(limits.value), limits.labelled(limits.se), df, limits)

@@ -14,6 +14,7 @@ from explirt.errors import DataError
 
 # The estimated effects of one grouping factor, by the positions of the terms that they belong to.
 Estimates = Mapping[tuple[int, ...], Effects]
+Cases = slice | np.ndarray
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _BLOCK = 2**18
@@ -45,7 +46,7 @@ class _Term(NamedTuple):
 
 
 class Predictor:
-    """The predictor of a design's rows. Rows with the same one form a *case*, and the methods take a slice of cases.
+    """The predictor of a design's rows. Rows with the same one form a *case*, and the methods take some cases.
 
     Parameters
     ----------
@@ -85,7 +86,7 @@ class Predictor:
                 raise DataError(f"Column {name!r} holds numbers in one frame and text in the other. Convert its type.")
         return levels
 
-    def _terms(self, cases: slice) -> list[_Term]:
+    def _terms(self, cases: Cases) -> list[_Term]:
         design, rows, found = self.fitted.design, self.cases.first[cases], []
         cell, profile = design.cells.codes[rows], design.profiles.codes[rows]
         for t, term in enumerate(design.recipe.terms):
@@ -100,7 +101,7 @@ class Predictor:
                 centre += modes[:, first : (first := first + centre.shape[1])]
         return found
 
-    def moments(self, cases: slice) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
         """Give the mean, and the variance that is averaged over."""
         mean = self.fitted.fixed_part[self.fitted.design.cells.codes[self.cases.first[cases]]]
         variance = np.zeros(len(mean))
@@ -130,23 +131,32 @@ class Predictor:
             total += spread @ spread.mT * (level[:, :, None] == level[:, None])
         return total
 
-    def effect_slopes(self, cases: slice, key: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    def effect_slopes(self, cases: Cases, key: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Give what multiplies some terms' estimated effects, which is 0 for a new level, and the levels."""
         rows = self.cases.first[cases]
         level, cell = self.levels[key][rows], self.fitted.design.cells.codes[rows]
         return np.hstack([self._slopes[t][cell] for t in key]) * (level >= 0)[:, None], level
 
-    def effect_variance(self, cases: slice) -> np.ndarray:
-        """Give the variance of the effects about their estimates; for a new level that is the population's."""
+    def effect_variance(self, cases: Cases, with_groups: Mapping[tuple[int, ...], Any]) -> np.ndarray:
+        """Give the variance of the effects about their estimates; for a new level that is the population's.
+
+        ``with_groups`` is that of `Moves`: a person's effects make up for much of an error in their group's.
+        """
         terms, variance = self._terms(cases), np.zeros(len(self.sets[cases]))
         is_new = [np.ones(len(variance), bool)] * len(terms)
         for key, effects in self.estimates.items():
             slopes, level = self.effect_slopes(cases, key)
+            if key in with_groups:
+                (own, person), (home, follow) = (
+                    self.effect_slopes(cases, tuple(self.fitted.integrated)),
+                    with_groups[key],
+                )
+                slopes += np.einsum("rk,rkl->rl", own, follow[person]) * (home[person] == level)[:, None]
             variance += np.einsum("rk,rkl,rl->r", slopes, effects.covariances[level], slopes)
             is_new = [level < 0 if t in key else mask for t, mask in enumerate(is_new)]
         return variance + sum(np.sum(term.spread**2, axis=1) * new for term, new in zip(terms, is_new, strict=True))
 
-    def derivatives(self, cases: slice, on_mean: np.ndarray, on_variance: np.ndarray) -> Iterator[Entries]:
+    def derivatives(self, cases: Cases, on_mean: np.ndarray, on_variance: np.ndarray) -> Iterator[Entries]:
         """Differentiate ``on_mean * mean + on_variance * variance``, with the estimated effects held still.
 
         Yields

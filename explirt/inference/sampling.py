@@ -11,7 +11,7 @@ import pandas as pd
 from explirt.data.frames import as_pandas, code_labels, get_column
 from explirt.design.design import Design
 from explirt.design.table import Classes, Column
-from explirt.errors import DataError, ModelError, listing, require_choice
+from explirt.errors import DataError, DataWarning, ModelError, listing, require_choice, warn
 from explirt.inference.sandwich import REPLICATE_METHODS, replicate_factor
 
 _KEYS = {"nonrobust": (), "HC0": (), "cluster": ("groups", "strata"), "replicate": ("weights", "method", "rho")}
@@ -104,7 +104,7 @@ def _read_labels(design: Design, given: Any, key: str) -> Column:
     if isinstance(given, str):
         values = get_column(table.frame, given, role).iloc[table.rows]
     elif np.ndim(given) == 1 and len(given) in (len(table.frame), len(table)):
-        values = pd.Series(given.to_numpy() if type(given).__module__.startswith("polars") else given, name=key)
+        values = pd.Series(given, name=key)
         values = values if len(values) == len(table) else values.iloc[table.rows]
     else:
         raise DataError(
@@ -175,6 +175,7 @@ def _read_replicates(design: Design, weights: Any = None, method: Any = None, rh
         f"with t tests on {count - 1} df."
     )
     factor = replicate_factor(method, count, float(rho or 0))
+    _check_spread(design, replicates, factor, f"{REPLICATE_METHODS[method]}{fay}")
     return Sampling("replicate", description, count - 1, replicates=replicates, factor=factor)
 
 
@@ -183,6 +184,11 @@ def _replicate_matrix(design: Design, frame: pd.DataFrame) -> np.ndarray:
     persons, ids = design.unit_labels, list(design.recipe.roles.person)
     if ids and ids[-1] in frame.columns:  # A polars frame has no index.
         frame = frame.set_index(ids[-persons.nlevels :] if set(ids) <= set(frame.columns) else ids[-1])
+    if (by := frame.index.name) in design.table.frame.columns and by not in ids:
+        raise ModelError(
+            f"The replicate weights are indexed by {by!r}, but the model's persons are {':'.join(ids) or 'its rows'}. "
+            f"Set person={by!r}, or index the weights by the persons."
+        )
     if ids and frame.index.nlevels == len(ids) > 1:
         persons = design.table.labels(ids)
     if not frame.index.is_unique:
@@ -192,7 +198,10 @@ def _replicate_matrix(design: Design, frame: pd.DataFrame) -> np.ndarray:
         )
     if ((at := frame.index.get_indexer(persons)) < 0).any():
         cure = f"Index them by {':'.join(ids)!r}." if ids else "Each row is its own person here: set person=."
-        raise DataError(f"The replicate weights lack the persons {listing(persons[at < 0], 4)}. {cure}")
+        raise DataError(
+            f"The replicate weights lack the persons {listing(persons[at < 0], 4)}; their index begins with "
+            f"{listing(frame.index[:2])}. {cure}"
+        )
     if frame.shape[1] < 2:
         raise DataError("The replicate weights need at least two columns, one for each replicate.")
     if text := [name for name, dtype in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]:
@@ -204,16 +213,31 @@ def _replicate_matrix(design: Design, frame: pd.DataFrame) -> np.ndarray:
             "zeros. Correct them."
         )
     matrix *= 1.0 if design.counts is None else design.counts
-    full = np.ones(len(at)) if design.weights is None else design.weights
-    matrix *= full.sum() / matrix.sum(axis=1, keepdims=True)
-    # Under every method a person's replicates average the full weight, up to noise that their spread measures.
-    ratios = matrix / full
-    apart, noise = (np.average(v, weights=full) for v in ((ratios.mean(axis=0) - 1) ** 2, ratios.var(axis=0, ddof=1)))
-    if apart > 8 * noise / len(matrix) + 0.0025:
+    matrix *= _full_weights(design).sum() / matrix.sum(axis=1, keepdims=True)
+    return matrix
+
+
+def _full_weights(design: Design) -> np.ndarray:
+    return np.ones(len(design.units.first)) if design.weights is None else design.weights
+
+
+def _check_spread(design: Design, replicates: np.ndarray, factor: float, method: str) -> None:
+    """Under every method a person's replicates, over the full weight, have the mean 1 and a variance of about 1."""
+    full, count = _full_weights(design), len(replicates)
+    ratios = replicates / full
+    apart = np.average((ratios.mean(axis=0) - 1) ** 2, weights=full)
+    noise = np.average(ratios.var(axis=0, ddof=1), weights=full)
+    if apart > 8 * noise / count + 0.0025:
         name = design.recipe.spec.weights
         cure = f"If they are multipliers, multiply them by {name!r}." if name else "Name that weight in weights=."
         raise DataError(
             "The replicate weights do not vary around each person's full-sample weight, so the refits would estimate "
             f"something else than the fit. {cure} Each column must be a replicate."
         )
-    return matrix
+    variance = factor * ((count - 1) * noise + count * apart)
+    if not 0.6 < variance < 1.6:
+        warn(
+            f"The replicate weights vary {variance:.2g} times as much as those of {method} do, so the standard errors "
+            f"may be {np.sqrt(variance):.2g} times the right ones. Check 'method' and 'rho' in cov_kwds.",
+            DataWarning,
+        )

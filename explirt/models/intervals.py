@@ -1,21 +1,22 @@
 """The part of a GLMM's results that gives intervals and estimates of functions of the parameters."""
 
 from collections.abc import Callable, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from explirt.design.naming import find, matches
+from explirt.design.naming import find
 from explirt.design.parameters import OWN, SPREAD
 from explirt.design.structures import Exchangeable
-from explirt.errors import ModelError, listing, warn
+from explirt.errors import IdentificationWarning, ModelError, listing, warn
+from explirt.inference.hypotheses import expand_patterns
 from explirt.inference.intervals import bounded_intervals, critical_value, delta_method
 from explirt.inference.profile import Bound, Profile
 from explirt.models.estimates import GLMMEstimates
 from explirt.numerics.jobs import run_jobs
+from explirt.numerics.threads import Threads
 
 
 class GLMMIntervals(GLMMEstimates):
@@ -103,7 +104,9 @@ class GLMMIntervals(GLMMEstimates):
         bounds = [bound for bound in bounds if bound.edge != self.params[bound.position]]
         model.arranged  # noqa: B018  (once, and before any worker needs it)
         profile, ends = Profile(model, self.estimate, self.inverse_information), np.c_[self.params, self.params]
-        for bound, end in zip(bounds, run_jobs(profile.find, bounds, "Profiles", n_jobs, progress), strict=True):
+        with Threads(n_jobs):
+            found = run_jobs(profile.find, bounds, "Profiles", n_jobs, progress)
+        for bound, end in zip(bounds, found, strict=True):
             ends[bound.position, int(bound.guess > 0)] = end
         index = pd.Index(model.param_names, name="parameter")
         table = pd.DataFrame(np.c_[self.params, ends], index, ["estimate", "lower", "upper"]).iloc[chosen]
@@ -140,14 +143,34 @@ class GLMMIntervals(GLMMEstimates):
             raise ModelError("A constraint has no variance, since fixed= or equal= already decides it. Leave it out.")
         return test
 
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> Any:
+        """Test linear constraints jointly: a matrix, or text with commas between the constraints.
+
+        With more constraints than the clusters or replicates have degrees of freedom, the result is NaN.
+        """
+        most = self._most_constraints() if cov_p is None and invcov is None else np.inf
+        matrix = self._constraints(r_matrix)[0]
+        if len(matrix) <= most or (count := np.linalg.matrix_rank(matrix @ self.jacobian)) <= most:
+            return super().wald_test(r_matrix, cov_p, invcov, use_f, df_constraints, scalar)
+        warn(
+            f"A joint test of {count} constraints has no value, since the clusters or replicates have only {most} "
+            "degrees of freedom. Test fewer at a time, or use compare_lr_test.",
+            IdentificationWarning,
+        )
+        return super().wald_test(r_matrix, None, np.full((len(matrix),) * 2, np.nan), use_f, count, scalar)
+
+    def _most_constraints(self) -> float:
+        """Give the rank that the covariance matrix has at most."""
+        clusters = getattr(getattr(self, "sampling", None), "clusters", None)
+        return self._df or (np.inf if clusters is None else int(clusters.max()))
+
     def _constraints(self, hypothesis: Any) -> Any:
-        """Also read ``"country[*] = 0"``, alone or in a list, as one constraint for each name that it matches."""
-        texts, names = [hypothesis] if isinstance(hypothesis, str) else hypothesis, self.model.param_names
-        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
-            return super()._constraints(hypothesis)
-        expanded = []
-        for text in texts:
-            left, _, right = text.rpartition("=") if "=" in text else (text, "", "0")
-            found = list(compress(names, matches([left.strip()], names))) if "*" in left else []
-            expanded += [f"{name} = {right}" for name in found] or [text]
-        return super()._constraints(expanded)
+        return super()._constraints(expand_patterns(hypothesis, self.model.param_names))

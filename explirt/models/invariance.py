@@ -91,13 +91,14 @@ def invariance(
     free, held = f"{item}_by_{by}", item if is_anchor.all() else f"{item}_or_{by}"
     columns = {held: _split_items(items, groups, is_anchor), free: _split_items(items, groups, is_anchor & False)}
     frame = frame.assign(**{name: values for name, values in columns.items() if name != item})
-    steps = {"configural": (free, free), "metric": (held, free), "scalar": (held, held)}
+    steps = {"scalar": (held, held), "metric": (held, free), "configural": (free, free)}
     if not (loaded := any(bar.loadings for bar in parsed.bars)):
         del steps["metric"]
-    fits = {}
+    fits: dict[str, Any] = {}
     for step, (slopes, intercepts) in steps.items():
         covariates = [regression, f"C({by})" * (step == "scalar")]
-        scales = [f"sd[*,{label_text(group)}]" for group in groups[1][1:] if loaded and step == "configural"]
+        # Only a model knows which groups have complete rows.
+        unlinked = fits["scalar"].model.recipe.terms[0].by_levels[1:] if loaded and step == "configural" else []
         with warnings.catch_warnings():  # Each group's own intercepts stand in for its mean.
             warnings.filterwarnings("ignore", r"gr\(by=.*leaves their means equal", DataWarning)
             model = glmm(
@@ -105,11 +106,12 @@ def invariance(
                 frame,
                 thresholds=[intercepts if name == item else name for name in thresholds] or None,
                 latent_regression=" + ".join(filter(None, covariates)) or None,
-                fixed=dict.fromkeys(scales, 1.0),
+                fixed={f"sd[*,{label_text(group)}]": 1.0 for group in unlinked},
                 **options,
             )
         _require_linked(model.design, is_anchor[items[0]] & (items[0] >= 0))
         fits[step] = model.fit(n_quad, cov_type, cov_kwds, n_jobs=n_jobs, progress=progress)
+    fits = dict(reversed(fits.items()))
     return Invariance(fits, _tabulate(fits))
 
 

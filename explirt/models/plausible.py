@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from explirt.errors import LimitError, require_count
+from explirt.errors import LimitError, ModelError, require_count
 from explirt.measurement.plausible import plausible_values, with_silent_persons
 from explirt.measurement.scale import require_person_factors
 from explirt.models.prediction import GLMMPrediction
@@ -47,6 +47,11 @@ class PlausibleValues(GLMMPrediction, Scoring):
         require_count("n", n)
         fitted, rng, model = self._on_rows(data, responses=True), np.random.default_rng(seed), self.model
         require_person_factors(fitted, "plausible_values()")
+        if self.latent_scale.nested and not self._has_data():
+            raise ModelError(
+                "Plausible values also draw the effects of the persons' groups, which needs the fitted data. Keep "
+                "them when saving, or use scores()."
+            )
         if (everyone := with_silent_persons(fitted.design)) is not None:
             fitted = self._on_rows(everyone, responses=True)
         if n * len(fitted.design.units.first) * len(fitted.factors) > MAX_VALUES:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from explirt.design.fitted import FittedDesign
 from explirt.design.parameters import SPREAD
@@ -13,17 +12,17 @@ from explirt.errors import DataWarning, ModelError, require_choice, warn
 from explirt.inference.expectation import Expectation
 from explirt.inference.margins import Changes, estimate_margins
 from explirt.inference.margins_table import Margins
-from explirt.inference.moving_modes import moving_modes
+from explirt.inference.moving_modes import Moves, crossed_moves, moving_modes
 from explirt.inference.paths import averaged_paths
 from explirt.inference.prediction import by_row, predicted, require_row_by_row, require_seen_cells, residuals, simulated
 from explirt.inference.prediction_error import PredictionResults, with_errors
 from explirt.inference.predictor import Estimates, Predictor, estimated_effects
 from explirt.inference.variables import default_variables
-from explirt.models.estimates import GLMMEstimates
+from explirt.models.intervals import GLMMIntervals
 from explirt.numerics.threads import Threads
 
 
-class GLMMPrediction(GLMMEstimates):
+class GLMMPrediction(GLMMIntervals):
     """What a fit says about responses."""
 
     def _has_data(self) -> bool:
@@ -97,9 +96,6 @@ class GLMMPrediction(GLMMEstimates):
         """Serve `ItemTree.probabilities`; see `averaged_paths`."""
         return averaged_paths(self._predictor(nodes, "average"), branches)
 
-    def _distribution(self) -> Any:
-        return stats.t(self.df_resid_inference) if self.use_t else stats.norm()
-
     def _directions(self) -> np.ndarray:
         """Give a root of ``cov_x``, whose columns are independent errors of the free coordinates."""
         if not np.isfinite(self.cov_x).all():
@@ -117,12 +113,23 @@ class GLMMPrediction(GLMMEstimates):
             root[parameters.coefficient_jacobian(model.chart.working(x))[:, at].nonzero()[0]] = np.nan
         return np.asarray(root)
 
+    def _moves(self, predictor: Predictor, directions: np.ndarray, root: np.ndarray) -> Moves:
+        """Say how the estimated effects that a predictor uses follow the parameters, which needs the fitted data."""
+        if not self._has_data() or all(levels.max() < 0 for levels in predictor.levels.values()):
+            return Moves({}, {})
+        crossed, fitted = [], self.on()
+        if fitted.crossed:
+            with Threads() as threads:
+                crossed = crossed_moves(self.model.likelihood(threads), self.model.chart, self.estimate, directions)
+        persons = np.unique(predictor.levels[tuple(fitted.integrated)])
+        return moving_modes(Predictor(fitted, self._modes()), persons[persons >= 0], root, crossed)
+
     def get_prediction(self, data: Any = None, which: str = "mean", effects: str = "conditional") -> PredictionResults:
         """Predict as `predict` does, with standard errors and intervals for the mean.
 
         The errors follow the fit's ``cov_type``. A conditional prediction also counts what is unknown about its
-        random effects, which for a new level is their whole variance. The effects of different grouping factors are
-        taken as independent given the parameters, which overstates the error where they are nested.
+        random effects, which for a new level is their whole variance. Given the parameters, a person's effects
+        follow those of their groups, and the effects of all other factors are taken as independent.
 
         Returns
         -------
@@ -130,16 +137,9 @@ class GLMMPrediction(GLMMEstimates):
             With ``predicted_mean``, ``se_mean``, ``conf_int()`` and ``summary_frame()``.
         """
         predictor, directions = self._predictor(data, effects), self._directions()
-        expectation, root = (
-            Expectation(predictor.fitted, which),
-            self._root(directions),
-        )
-        moves: Any = {} if effects == "conditional" else None
-        if self._has_data() and any(levels.max() >= 0 for levels in predictor.levels.values()):
-            with Threads() as threads:
-                likelihood, chart = self.model.likelihood(threads), self.model.chart
-                moves = moving_modes(self.on(), likelihood, chart, self.estimate, directions, predictor.levels)
-        return with_errors(predictor, expectation, root, moves, self._distribution(), data is not None)
+        expectation, root = Expectation(predictor.fitted, which), self._root(directions)
+        moves = self._moves(predictor, directions, root) if effects == "conditional" else None
+        return with_errors(predictor, expectation, root, moves, self._df, data is not None)
 
     def get_margeff(
         self,
@@ -199,7 +199,7 @@ class GLMMPrediction(GLMMEstimates):
         found = estimate_margins(changes, [names] if isinstance(names, str) else names, dummy, count, root)
         options = {"at": at, "method": method, "which": which, "effects": effects}
         notes = [f"{name} is held at {value}." for name, value in (atexog or {}).items()]
-        return Margins(*found, options, self._distribution(), [*notes, self.cov_kwds["description"]])
+        return Margins(*found, options, self._df, [*notes, self.cov_kwds["description"]])
 
     @property
     def fittedvalues(self) -> Any:

@@ -35,9 +35,6 @@ class GLMMResampling(GLMMEstimates):
             raise ModelError("The fit did not converge, so there is nothing to simulate from. Raise maxiter.")
         return Refitter.of(self.model, self.estimate)
 
-    def _truth(self) -> np.ndarray:
-        return np.asarray(self.model.parameters.coefficients(self.model.chart.working(self.estimate.x)))
-
     def bootstrap(
         self, n: int = 200, seed: Any = None, n_jobs: int | None = None, progress: bool | None = None
     ) -> Bootstrap:
@@ -62,7 +59,7 @@ class GLMMResampling(GLMMEstimates):
         """
         x, known = self.estimate.x, self.weakly_identified
         start = np.zeros(len(x)) if self.boundary or known else x  # A search hardly leaves a boundary.
-        job = partial(_estimates, self._refitter(), self._truth(), start, x, known)
+        job = partial(_estimates, self._refitter(), self.on().beta, start, x, known)
         values, failures = run_replicates(job, n, seed, n_jobs, progress)
         return Bootstrap(pd.DataFrame(values, columns=self.model.param_names).rename_axis("replicate"), failures)
 
@@ -95,7 +92,7 @@ class GLMMResampling(GLMMEstimates):
                 "full.bootstrap_lr_test(restricted), with nested models at their maxima."
             )
         require_same_responses(self.model.design, restricted.model.design)
-        job = partial(_statistic, self._refitter(), restricted._refitter(), restricted._truth())
+        job = partial(_statistic, self._refitter(), restricted._refitter(), restricted.on().beta)
         values, failures = run_replicates(job, n, seed, n_jobs, progress)
         statistics = pd.Series(values, name="statistic").rename_axis("replicate")
         return BootstrapLRTest(max(statistic, 0.0), df, statistics, failures)

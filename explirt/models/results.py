@@ -3,7 +3,6 @@
 from explirt.models.covariance import GLMMCovariance
 from explirt.models.dif import GroupComparison
 from explirt.models.fit_statistics import FitStatistics
-from explirt.models.intervals import GLMMIntervals
 from explirt.models.plausible import PlausibleValues
 from explirt.models.reporting import GLMMReports
 from explirt.models.resampling import GLMMResampling
@@ -14,7 +13,6 @@ class GLMMResults(
     FitStatistics,
     GroupComparison,
     GLMMResampling,
-    GLMMIntervals,
     PlausibleValues,
     GLMMCovariance,
     GLMMReports,

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 
 import explirt as ei
 from explirt.errors import FormulaError, ModelError
+from explirt.inference.moving_modes import moving_modes
+from explirt.inference.predictor import Predictor, estimated_effects
 
 
 def along(fit, function, direction):
@@ -59,6 +61,26 @@ def test_conditional_errors_are_those_of_hendersons_equations():
     assert_allclose(fit.get_prediction(data.iloc[[40, 7]]).se_mean, fit.get_prediction().se_mean[[40, 7]], rtol=1e-6)
     stranger = fit.get_prediction(pd.DataFrame({"person": [99], "x": [0.0]}))
     assert stranger.se_mean[0] ** 2 == pytest.approx(inverse[0, 0] + 4)
+
+
+def test_conditional_errors_of_nested_effects_are_those_of_hendersons_equations():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"person": np.arange(96) // 4, "school": np.arange(96) // 16, "x": rng.normal(size=96)})
+    data["y"] = rng.normal(size=24)[data["person"]] + data["x"] + rng.normal(size=96)
+    fit = ei.glmm("y ~ x + (1 | person) + (1 | school)", data, "gaussian", fixed={"sd[*]": 2.0, "scale": 1.0}).fit()
+    design = np.c_[np.ones(96), data["x"], pd.get_dummies(data["person"]), pd.get_dummies(data["school"])]
+    inverse = np.linalg.inv(design.T @ design + np.diag([0, 0] + [1 / 4] * 30))
+    assert_allclose(fit.get_prediction().se_mean ** 2, np.sum(design @ inverse * design, axis=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["slopes", "groups", "graded", "credit", "guessing", "second order", "counts"])
+def test_modes_move_as_they_do_when_found_anew(fit_of, name):
+    fit = fit_of(name)._results
+    fitted, persons = fit.on(), np.array([3, 40, 200])
+    direction = fit.model.chart.jacobian(fit.estimate.x) @ np.random.default_rng(0).normal(size=fit.df_modelwc)
+    (found,) = moving_modes(Predictor(fitted, fit._modes()), persons, direction[:, None], []).with_parameters.values()
+    (up,), (down,) = (estimated_effects(fitted.at(fitted.beta + s * direction)).values() for s in (1e-5, -1e-5))
+    assert_allclose(found[persons, :, 0], (up.modes - down.modes)[persons] / 2e-5, atol=1e-5)
 
 
 def test_a_known_items_error_does_not_count_the_intercepts_twice(verbagg):

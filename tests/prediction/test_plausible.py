@@ -149,6 +149,17 @@ def test_rubins_rules_written_out(analyses):
     assert_allclose(pooled.conf_int(0.1)[1], estimates.mean(axis=0) + stats.t.ppf(0.95, df) * pooled.bse)
 
 
+def test_the_pooled_joint_test(analyses):
+    pooled = ei.pool(analyses[:5])
+    one = pooled.wald_test("sex[*] = 0.1")
+    alone = pooled.t_test("sex[T.m] = 0.1")
+    assert_allclose([one.fvalue, one.pvalue], [alone.tvalue.item() ** 2, alone.pvalue.item()])
+    joint = "sex[T.m] = 0, np.log(anger) = 0"
+    assert ei.pool([analyses[0]] * 3).wald_test(joint).fvalue == pytest.approx(analyses[0].f_test(np.eye(3)[1:]).fvalue)
+    with pytest.raises(ModelError, match="redundant"):
+        pooled.wald_test("sex[T.m] = 0, 2 * sex[T.m] = 0")
+
+
 def test_other_kinds_of_results_pool(fit_of, verbagg):
     arrays = sm.Logit(verbagg["y"].to_numpy(), verbagg[["anger"]].to_numpy()).fit(disp=0)
     for fit in (fit_of("graded"), arrays, smf.mnlogit("resp ~ anger", verbagg).fit(disp=0)):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import explirt as ei
-from explirt.errors import DataError, ExplirtError, IdentificationWarning, ModelError
+from explirt.errors import DataError, DataWarning, ExplirtError, IdentificationWarning, ModelError
 from tests.shared import needs_reference, read_case, read_data
 from tests.uncertainty.builders import RASCH, SD, TWO_PL, clustered, jackknife, replicated, survey
 
@@ -119,10 +119,19 @@ def test_replicates_match_explicit_refits(formula, options, n_quad):
 def test_replicate_methods_differ_by_their_factors(data, weighted):
     weights = jackknife(data)
     variance = weighted.fit(**replicated(weights, "jk2")).bse ** 2
-    for method, more, factor in [("jk1", {}, 23 / 24), ("brr", {}, 1 / 24), ("fay", {"rho": 0.5}, 1 / 6)]:
-        assert_allclose(weighted.fit(**replicated(weights, method, **more)).bse ** 2, factor * variance)
     as_polars = pl.from_pandas((1000 * weights).reset_index())
-    assert_allclose(weighted.fit(**replicated(as_polars, "bootstrap"), n_jobs=1).bse ** 2, variance / 23, rtol=1e-6)
+    assert_allclose(weighted.fit(**replicated(as_polars), n_jobs=1).bse ** 2, 23 / 24 * variance, rtol=1e-6)
+    for method, more, factor in [("bootstrap", {}, 1 / 23), ("brr", {}, 1 / 24), ("fay", {"rho": 0.5}, 1 / 6)]:
+        with pytest.warns(DataWarning, match="Check 'method'"):  # These are a jackknife's weights.
+            assert_allclose(weighted.fit(**replicated(weights, method, **more)).bse ** 2, factor * variance)
+
+
+def test_a_joint_test_needs_enough_clusters(data, weighted):
+    schools = ei.glmm(f"{RASCH} + (1 | stratum)", data).fit(cov_type="HC0")
+    for fit in (weighted.fit(**clustered("stratum")), schools):
+        assert fit.wald_test("item[*] = item[i0]").pvalue < 1
+        with pytest.warns(IdentificationWarning, match="6 constraints .* only 5"):
+            assert list(fit.wald_test_terms().table["pvalue"].isna()) == [True, False]
 
 
 @pytest.mark.parametrize("kind", ["nonrobust", "HC0", "cluster", "replicate"])
@@ -203,6 +212,7 @@ def test_refusals_name_their_cause(data, weighted):
         (weighted, replicated(weights, "brr", rho=0.5), "does not use 'rho'"),
         (weighted, replicated(weights.to_numpy()), "frame"),
         (weighted, replicated(weights.iloc[1:]), "lack the persons 0"),
+        (ei.glmm("y ~ 1 + (1 | school)", data), replicated(jackknife(data, None)), "Set person='person'"),
         (weighted, replicated(pd.concat([weights, weights])), "several rows"),
         (weighted, replicated(weights.assign(r3=-1.0)), "'r3'"),
         (weighted, replicated(weights.assign(r3=np.nan)), "'r3'"),

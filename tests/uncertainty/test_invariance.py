@@ -49,6 +49,11 @@ def test_anchors_free_the_item_that_differs(groups):
     assert partial.fits["scalar"].t_test("item_or_country[i5:c] = item_or_country[i5:a]").tvalue < -4
 
 
+def test_a_group_without_complete_rows_is_left_out(groups):
+    result = ei.invariance(TWO_PL, groups.assign(y=groups["y"].where(groups["country"] != "a")), "country")
+    assert list(result.table["df_diff"][1:]) == [5, 5]
+
+
 def test_tests_allow_for_the_design(groups):
     result = ei.invariance(TWO_PL, groups, "country", weights="weight", **clustered())
     naive = -2 * result.table["llf"].diff()

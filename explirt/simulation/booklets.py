@@ -7,16 +7,9 @@ import numpy as np
 import pandas as pd
 
 from explirt.data.frames import as_pandas, code_labels, get_column
-from explirt.errors import DataError, LimitError, ModelError, listing
+from explirt.errors import DataError, LimitError, ModelError, listing, require_count
 
 MAX_ROWS = 200_000_000
-
-
-def require_count(argument: str, value: Any, least: int = 1) -> int:
-    """Refuse anything but a whole number that is large enough."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"{argument}={value!r} must be a whole number from {least}.")
-    return int(value)
 
 
 def booklet_design(
@@ -69,10 +62,11 @@ def booklet_design(
 
 def _table(given: Any, name: str) -> pd.DataFrame:
     if not pd.api.types.is_list_like(given) and not hasattr(given, "columns"):
-        if (count := require_count(f"{name}s", given)) > MAX_ROWS:
-            raise LimitError(f"{name}s={count:,} is past the limit of {MAX_ROWS:,} rows. Split the design.")
-        numbers = np.arange(1, count + 1)
-        given = [f"i{k:0{len(str(count))}d}" for k in numbers] if name == "item" else numbers
+        require_count(f"{name}s", given)
+        if given > MAX_ROWS:
+            raise LimitError(f"{name}s={given:,} is past the limit of {MAX_ROWS:,} rows. Split the design.")
+        numbers = np.arange(1, given + 1)
+        given = [f"i{k:0{len(str(given))}d}" for k in numbers] if name == "item" else numbers
     table = as_pandas(given if hasattr(given, "columns") else pd.DataFrame({name: given}), f"{name}s")
     labels = get_column(table, name, f"{name}s=")
     if (bad := labels.duplicated() | labels.isna()).any():
@@ -91,11 +85,13 @@ def _contents(booklets: Any, per_booklet: int | None, items: pd.DataFrame) -> di
         ):
             raise ModelError("booklets= must list each booklet's blocks, each once, as in [[1, 2], [2, 3], [3, 1]].")
         block, labels = _blocks(items, len({label for own in plan.values() for label in own}))
-    elif require_count("booklets", booklets) == 1 and per_booklet is None:
-        return {1: np.arange(len(items))}
     else:
+        require_count("booklets", booklets)
+        if booklets == 1 and per_booklet is None:
+            return {1: np.arange(len(items))}
+        length = 2 if per_booklet is None else per_booklet
+        require_count("blocks_per_booklet", length)
         block, labels = _blocks(items, booklets)
-        length = require_count("blocks_per_booklet", 2 if per_booklet is None else per_booklet)
         if len(labels) != booklets or length > booklets:
             raise ModelError(
                 f"A ring of {booklets} booklets needs {booklets} blocks, and at most that many in each; here there "

@@ -14,11 +14,10 @@ from explirt.design.parameters import Parameters
 from explirt.design.response import MAX_CATEGORIES
 from explirt.design.specification import Specification
 from explirt.design.table import Table, short_labels
-from explirt.errors import DataError, LimitError, ModelError, listing
+from explirt.errors import DataError, LimitError, ModelError, listing, require_count
 from explirt.measurement.items import Curves
 from explirt.measurement.scale import learn_scale
 from explirt.models.arguments import specify
-from explirt.simulation.booklets import require_count
 from explirt.simulation.values import choose_values
 
 _OPTIONS = ("link", "person", "item", "thresholds", "latent_regression", "guessing", "offset", "trials")
@@ -155,11 +154,15 @@ def _stand_in(spec: Specification, frame: pd.DataFrame, categories: Any) -> tupl
     if by_column:
         if not table.is_constant(categories, sets) or table.missing.get(categories) is not None:
             raise DataError(f"Column {categories!r} must hold one number for each level of thresholds=.")
-        counts = np.array([require_count(categories, count, 2) for count in table[categories].labels.tolist()])
+        counts = table[categories].labels.to_numpy()
+        for count in counts.tolist():
+            require_count(categories, count, 2)
         sizes, codes = counts[table[categories].codes], pd.RangeIndex(counts.max())
     else:
-        listed = pd.api.types.is_list_like(categories)
-        codes = pd.Index(categories) if listed else pd.RangeIndex(require_count("categories", categories, 2))
+        if not pd.api.types.is_list_like(categories):
+            require_count("categories", categories, 2)
+            categories = range(categories)
+        codes = pd.Index(categories)
         sizes = np.full(len(table), len(codes))
     if len(codes) > MAX_CATEGORIES:
         raise LimitError(f"categories= gives {len(codes)} categories, and the limit is {MAX_CATEGORIES}.")
@@ -171,9 +174,8 @@ def _stand_in(spec: Specification, frame: pd.DataFrame, categories: Any) -> tupl
     place[table.rows] = pd.Series(sets.codes).groupby(sets.codes).cumcount() % sizes
     dtype = pd.CategoricalDtype(codes, ordered=True)
     plain = codes.dtype.kind in "iuf" and codes.is_monotonic_increasing and len(set(np.diff(codes))) == 1
-    return pd.Categorical.from_codes(place, dtype=dtype), codes.to_numpy() if plain else pd.Categorical(
-        codes, dtype=dtype
-    )
+    written = codes.to_numpy() if plain else pd.Categorical(codes, dtype=dtype)
+    return pd.Categorical.from_codes(place, dtype=dtype), written
 
 
 def _require_ordered(model: FittedDesign) -> None:

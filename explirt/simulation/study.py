@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 
 from explirt.data.frames import as_pandas
-from explirt.errors import ModelError, listing
+from explirt.errors import ModelError, listing, require_count
 from explirt.numerics.jobs import run_jobs, spawn_seeds
 from explirt.numerics.threads import Threads
-from explirt.simulation.booklets import require_count
 
 _FIRST, _LAST = ("replication", "analysis"), ("error", "warnings", "seconds")
 
@@ -60,11 +59,12 @@ def run_study(
     analyses = dict(analyse) if isinstance(analyse, Mapping) else {None: analyse}
     if not (analyses and all(map(callable, [generate, *analyses.values()]))):
         raise ModelError("generate must be a function, and analyse a function or a mapping from names to functions.")
-    cases, count = _cases(conditions), require_count("replications", replications)
+    require_count("replications", replications)
+    cases = _cases(conditions)
     tasks = [
         (case, number, rng)
         for case, stream in zip(cases, spawn_seeds(seed, len(cases)), strict=True)
-        for number, rng in enumerate(stream.spawn(count), 1)
+        for number, rng in enumerate(stream.spawn(replications), 1)
     ]
     done = run_jobs(partial(_replicate, generate, analyses), tasks, "Study", Threads(n_jobs).count, progress)
     table = pd.DataFrame([row for rows in done for row in rows])

@@ -190,3 +190,11 @@ def test_models_that_are_refused(data):
         ei.glmm(f"{RASCH} + (1 | item:g)", data).fit().dif("g")
     with pytest.raises(DataError, match="fewer than two groups"):
         ei.glmm(RASCH, data[data["g"] == "a"]).fit().dif("g")
+
+
+def test_items_with_few_responses_are_tested_without_refits():
+    data = make(n=1500, n_items=30).groupby("person").sample(3, random_state=0)
+    table = ei.glmm("y ~ 1 + (1 | person) + (1 | item)", data).fit().dif("g")
+    assert (table["method"] == "score").sum() >= 29
+    assert table["pvalue"].notna().all()
+    assert (table["pvalue"] < 0.05).sum() <= 4

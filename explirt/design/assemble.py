@@ -30,6 +30,7 @@ class _Assembly:
         is_free = np.isnan(constants)
         self._value = np.r_[np.where(is_free, 1.0, constants), 1.0, np.ones(n_effects)]
         self._column = np.r_[np.where(is_free, np.arange(self.one), self.one), self.one, -n_effects:0] + n_effects
+        self._column = self._column.astype(np.int32)
         self.terms: list[tuple[Any, Any, Any]] = []
         self.slots: list[tuple[int, int]] = []
         self.slot_terms: list[tuple[Any, int, Any, Any]] = []
@@ -38,7 +39,10 @@ class _Assembly:
 
     def matrix(self, n_rows: int, pieces: list[tuple[Any, Any, Any]]) -> sparse.csr_array:
         """Put the crossed effects first, and fold the coefficients that cannot change into the constant."""
-        rows, columns, values = entries([(at, self._column[of], by * self._value[of]) for at, of, by in pieces])
+        rows, columns, values = entries(pieces)
+        pieces.clear()  # With a cell for each row, they are the largest arrays of a fit.
+        values *= self._value[columns]
+        columns = self._column[columns]
         matrix = sparse.csr_array((values, (rows, columns)), (n_rows, len(self._column)))
         matrix.eliminate_zeros()
         return matrix

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -227,7 +228,10 @@ def gather(
         offset += encoded.at(cells.first).toarray()[:, 0]
     if spec.offset:
         offset += table.numbers(spec.offset, "offset=")[table[spec.offset].codes[cells.first]]
-    matrices = [[encoded.at(cells.first) for encoded in term] for term in parts]
+    distinct = {id(encoded.matrix): encoded for encoded in (fixed, *chain(*parts))}  # Intercepts and items recur.
+    by_cell = {key: encoded.at(cells.first) for key, encoded in distinct.items()}
+    matrices = [[by_cell[id(encoded.matrix)] for encoded in term] for term in parts]
     columns = tuple(term[0] if len(term) == 1 else sparse.hstack(term, "csr") for term in matrices)
     covariates = covariates or Encoded(sparse.csr_array((1, 0)), table.classes(()))
-    return Arrays(cells, fixed.at(cells.first), offset, found[set_classes.codes[cells.first]], columns, covariates)
+    sets = found.astype(np.int32)[set_classes.codes[cells.first]]
+    return Arrays(cells, by_cell[id(fixed.matrix)], offset, sets, columns, covariates)

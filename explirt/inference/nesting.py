@@ -5,6 +5,7 @@ moments (`probes`), which least squares finds out. The Jacobian at that solution
 otherwise its null space shows which parameters are on a boundary or have lost their meaning.
 """
 
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from scipy import linalg
 from explirt.design.chart import Chart
 from explirt.design.design import Design
 from explirt.design.parameters import SPREAD
-from explirt.design.table import cross
+from explirt.design.table import Classes, cross
 from explirt.families import Family
 from explirt.inference.comparison import Nesting
 from explirt.inference.derived import Derived
@@ -33,6 +34,11 @@ class _Side(NamedTuple):
     design: Design
     chart: Chart
     order: np.ndarray
+
+    @property
+    def sets(self) -> np.ndarray:
+        """Each row's set of thresholds."""
+        return np.asarray(self.design.sets[self.design.cells.codes[self.order]])
 
 
 def _kind(design: Design) -> tuple[str, str]:
@@ -69,9 +75,9 @@ def _covering_rows(side: _Side, rng: np.random.Generator) -> np.ndarray:
     design, n, chosen = side.design, len(side.order), []
     by = [design.table.classes([term.bar.by]) for term in design.recipe.terms if term.bar.by]
     covered = [(design.cells, [design.fixed, *design.columns]), (design.covariates.classes, [design.covariates.matrix])]
-    shuffled = rng.permutation(n)
+    shuffled, place = rng.choice(n, min(n, 50_000), replace=False), np.argsort(side.order, kind="stable")
     for classes, matrices in [*covered, *((classes, []) for classes in by)]:
-        example = np.zeros(len(classes.first), int)
+        example = place[classes.first]
         example[classes.codes[side.order[shuffled]]] = shuffled
         chosen += [] if matrices else [example]
         for matrix in (matrix.tocsc() for matrix in matrices):
@@ -91,50 +97,53 @@ def _with_partners(rows: np.ndarray, sides: list[_Side], count: int, rng: np.ran
     return np.vstack(pairs)
 
 
-def _probed(side: _Side, x: np.ndarray, pairs: np.ndarray, unit: float) -> Derived:
+def _probes(side: _Side, pairs: np.ndarray) -> Probes:
     rows, at = np.unique(pairs, return_inverse=True)
     first, second = at.reshape(-1, 2)[pairs[:, 0] != pairs[:, 1]].T
-    probes = Probes(side.order[rows], *(np.r_[np.arange(len(rows)), part] for part in (first, second)))
-    return moments(side.design, side.chart, x, probes, unit)
+    return Probes(side.order[rows], *(np.r_[np.arange(len(rows)), part] for part in (first, second)))
 
 
 def _solve(
     side: _Side, x: np.ndarray, pairs: np.ndarray, target: np.ndarray, unit: float
 ) -> tuple[np.ndarray, Derived]:
     """Come as near the target as the model can, by Levenberg and Marquardt's method; return x and the differences."""
-    here, damping, stalled = _probed(side, x, pairs, unit) - target, 0.01, 0
+    probed = partial(moments, side.design, side.chart, probes=_probes(side, pairs), unit=unit)
+    here, damping, stalled, stride = probed(x) - target, 0.01, 0, 1.0
     for _ in range(200):
         squares = np.sum(here.value**2)
-        if np.abs(here.value).max() < 1e-11 or stalled >= 4 or damping > 1e8:
+        if np.abs(here.value).max() < _MATCH / 100 or stalled >= 4 or damping > 1e8:
             break
         normal = (here.jacobian.T @ here.jacobian).toarray()
         normal[np.diag_indices(len(x))] += damping * np.sqrt(squares) + 1e-14 * normal.max()
-        step = -linalg.lu_solve(linalg.lu_factor(normal), here.jacobian.T @ here.value)
-        there = _probed(side, x + step, pairs, unit) - target
+        step = -stride * linalg.lu_solve(linalg.lu_factor(normal), here.jacobian.T @ here.value)
+        there = probed(x + step) - target
         if (reached := np.sum(there.value**2)) < squares:
             x, here, damping, stalled = x + step, there, damping / 4, (stalled + 1) * (reached > 0.98 * squares)
-        else:
+        elif stride == 1:
             damping = max(damping * 10, 0.01)
+        # Towards a boundary the differences are squares, so that a step goes half the way and leaves a quarter.
+        stride = 2.0 if stride == 1 and abs(16 * reached / squares - 1) < 0.3 else 1.0
     return x, here
 
 
-def _embed(sides: list[_Side], start: np.ndarray, point: np.ndarray) -> tuple[np.ndarray, Derived] | None:
+def _embed(
+    sides: list[_Side], sets: Classes, start: np.ndarray, point: np.ndarray
+) -> tuple[np.ndarray, Derived] | None:
     """Find the full model's x that equals the restricted model at ``point``. All rows check what a few rows gave."""
     full, restricted = sides
     rng, n, unit = np.random.default_rng(0), len(full.order), restricted.design.recipe.scales.spread
-    own_sets = [side.design.sets[side.design.cells.codes[side.order]] for side in sides]
-    sets = cross([(codes, codes.max() + 1) for codes in own_sets], n)
     rows = np.unique(np.concatenate([sets.first, *(_covering_rows(side, rng) for side in sides)]))
     pairs, vector = _with_partners(rows, sides, _PARTNERS, rng), rng.standard_normal(n)
 
     def everywhere(side: _Side, x: np.ndarray) -> np.ndarray:
-        means, product = all_moments(side.design, side.chart, x, vector[np.argsort(side.order)])
+        means, product = all_moments(side.design, side.chart, x, vector[np.argsort(side.order, kind="stable")])
         means = means[side.order] / unit  # The probes have matched one row of each set, with its thresholds.
         return np.array([means - means[sets.first][sets.codes], product[side.order] / unit**2 / np.sqrt(n)])
 
     wanted, x = everywhere(restricted, point), start
     for _ in range(_ROUNDS):
-        x, differences = _solve(full, x, pairs, _probed(restricted, point, pairs, unit).value, unit)
+        target = moments(restricted.design, restricted.chart, point, _probes(restricted, pairs), unit).value
+        x, differences = _solve(full, x, pairs, target, unit)
         if not np.abs(differences.value).max() < _MATCH:
             return None
         errors = np.abs(everywhere(full, x) - wanted).max(axis=0)
@@ -182,15 +191,13 @@ def find_nesting(full: Any, restricted: Any) -> Nesting:
         return Nesting("none", "the models differ in their family or link")
     charts, orders = [fit.model.chart for fit in (full, restricted)], _common_order(*designs)
     sides = [_Side(*parts) for parts in zip(designs, charts, orders, strict=True)]
-    categories = [
-        side.design.recipe.response.present[side.design.sets[side.design.cells.codes[side.order]]] for side in sides
-    ]
-    if not np.array_equal(*categories):
+    sets = cross([(side.sets, len(side.design.recipe.response.sets)) for side in sides], len(orders[0]))
+    if not np.array_equal(*(side.design.recipe.response.present[side.sets[sets.first]] for side in sides)):
         return Nesting("none", "one model gives some items categories that the other leaves out")
     # The starting values are far from any boundary. The estimates are a second chance, with other local minima.
     for start, point in ([np.zeros(len(chart)) for chart in charts], [full.estimate.x, restricted.estimate.x]):
         with np.errstate(all="ignore"):
-            found = _embed(sides, _generic(charts[0], start, 2), _generic(charts[1], point, 1))
+            found = _embed(sides, sets, _generic(charts[0], start, 2), _generic(charts[1], point, 1))
         if found is not None:
             return _classify(charts[0], *found, full.df_modelwc - restricted.df_modelwc)
     return Nesting("none")

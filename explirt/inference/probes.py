@@ -39,11 +39,13 @@ def _term_moments(design: Design, chart: Chart, t: int, beta: Derived, probes: P
     place = entries.row * k + term.factor_of[entries.col]
     loadings = beta[at.loading_coefs] if term.has_loadings else beta.constant(np.ones(len(term.columns)))
     slopes, has.flat[place] = (loadings[entries.col] * entries.data).summed(place, n * k), True
-    covariates = sparse.hstack([design.covariates.at(rows), np.ones((n, 1))]).tocoo()
-    coefs = at.mean_coefs[by[covariates.row], :, covariates.col]
-    entry, f = np.nonzero(has[covariates.row] & (coefs >= 0))
-    r = covariates.row[entry]
-    means = (slopes[r * k + f] * beta[coefs[entry, f]] * covariates.data[entry]).summed(r, n)
+    means = beta.constant(np.zeros(n))
+    if (at.mean_coefs >= 0).any():
+        covariates = sparse.hstack([design.covariates.at(rows), np.ones((n, 1))]).tocoo()
+        coefs = at.mean_coefs[by[covariates.row], :, covariates.col]
+        entry, f = np.nonzero(has[covariates.row] & (coefs >= 0))
+        r = covariates.row[entry]
+        means = (slopes[r * k + f] * beta[coefs[entry, f]] * covariates.data[entry]).summed(r, n)
     r, f, d = np.nonzero(has[:, :, None] & at.structure.support)
     paths = (slopes[r * k + f] * beta[at.root_coefs[by[r], f, d]]).summed(r * k + d, n * k)  # From independent normals.
     reached, group = has @ at.structure.support, design.table.classes(term.bar.grouping).codes[rows]

@@ -7,13 +7,12 @@ from scipy import stats
 from explirt.design.fitted import FittedDesign
 from explirt.errors import LimitError
 from explirt.measurement.items import Curves
-from explirt.measurement.m2 import FEWEST_PERSONS, correlations, pair_sums
+from explirt.measurement.pair_sums import FEWEST_PERSONS, correlations, cross_products, pair_sums, pair_weights
 from explirt.measurement.pairs import expand
 from explirt.measurement.rows import Rows, chunks, person_weights
 from explirt.measurement.sheet import Sheet, spread_out
 
 MAX_ITEMS = 1000
-_CHUNK = 4096
 
 
 def q3(fitted: FittedDesign, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +28,7 @@ def q3(fitted: FittedDesign, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         residuals[rows.source[real]] = values[real]
     table = spread_out(design, residuals / (np.abs(residuals).mean() or 1.0), np.inf, what)
     (weights, counts), seen = person_weights(design), np.isfinite(table)
-    return correlations(pair_sums(table, seen, weights)), (seen.T * counts) @ seen
+    return correlations(pair_sums(table, seen, weights)), pair_weights(seen, counts).round()
 
 
 def chi_squares(sheet: Sheet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -37,13 +36,13 @@ def chi_squares(sheet: Sheet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     n_items, size = len(sheet.labels), sheet.curves.sizes.max()
     if n_items * size > 4 * MAX_ITEMS:
         raise LimitError(f"The pairwise chi-square takes at most {4 * MAX_ITEMS} items times categories.")
-    (observed, expected), squares = np.zeros((2, n_items, size, n_items, size)), np.zeros((n_items, n_items))
-    scores = np.arange(size)
-    for first in range(0, len(sheet.responses), _CHUNK):
-        own = slice(first, first + _CHUNK)
-        chosen = (sheet.responses[own, :, None] == scores).reshape(-1, n_items * size)
-        observed += ((chosen.T * sheet.weights[own]) @ chosen).reshape(observed.shape)
-        squares += ((sheet.responses[own] >= 0).T * sheet.squares[own]) @ (sheet.responses[own] >= 0)
+    scores, expected = np.arange(size), np.zeros((n_items, size, n_items, size))
+
+    def chosen(own: slice) -> np.ndarray:
+        return np.asarray(sheet.responses[own, :, None] == scores).reshape(-1, n_items * size)
+
+    observed = cross_products(chosen, sheet.weights).reshape(expected.shape)
+    squares = pair_weights(sheet.responses >= 0, sheet.squares)
     for stratum in sheet.strata:
         for series in expand(stratum, 0):
             terms = series.coefficients(series.values[:, :, :, 0])
@@ -63,7 +62,7 @@ def dependence_frame(labels: pd.Index, q3: np.ndarray, counts: np.ndarray, sheet
     """List the pairs that enough persons saw."""
     pairs, flat = np.nonzero(np.triu(counts >= FEWEST_PERSONS, 1)), labels.to_flat_index()
     index = pd.MultiIndex([flat, flat], pairs, names=["item_1", "item_2"])
-    frame = pd.DataFrame({"n": counts[pairs].round().astype(int), "q3": q3[pairs]}, index)
+    frame = pd.DataFrame({"n": counts[pairs].astype(int), "q3": q3[pairs]}, index)
     frame["q3_adjusted"] = frame["q3"] - frame["q3"].mean()
     if sheet is not None:
         chi2, df, sign = (table[pairs] for table in chi_squares(sheet))

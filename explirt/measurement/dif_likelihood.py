@@ -16,6 +16,7 @@ from explirt.inference.refits import membership
 from explirt.inference.sampling import Sampling
 from explirt.inference.sandwich import cluster_meat
 from explirt.measurement.dif_model import Widened
+from explirt.measurement.pair_sums import sum_of_squares
 from explirt.numerics.newton import Evaluation, maximize
 from explirt.numerics.threads import Threads
 
@@ -115,11 +116,9 @@ class Slice:
         """Add up the outer products of the scores: of the persons under weights, or else of the distinct patterns."""
         total = np.zeros((self.model.n_coefs + self.n_extras,) * 2)
         for g, (own, whole) in enumerate(self.places):
-            patterns, local = self.likelihoods[g].patterns, np.zeros((len(self.columns[g]),) * 2)
-            weight = None if weights is None else patterns.reweighted(weights[self.model.groups[g].units]).weight
-            for at, block in self._scores(z, g):
-                block *= 1.0 if weight is None else np.sqrt(weight[at, None])
-                local += block.T @ block
+            patterns, units = self.likelihoods[g].patterns, self.model.groups[g].units
+            weight = np.ones(len(patterns)) if weights is None else patterns.reweighted(weights[units]).weight
+            local = sum_of_squares((block, weight[at]) for at, block in self._scores(z, g))
             total[np.ix_(whole, whole)] += local[np.ix_(own, own)]
         to_z = self._to_z(z)[self.kept]
         return np.asarray(to_z @ (to_z @ total).T)

@@ -17,11 +17,10 @@ from scipy import linalg, optimize, special, stats
 from explirt.errors import LimitError, ModelError
 from explirt.inference.intervals import require_alpha
 from explirt.measurement.moments import ImpliedMoments, MomentList
+from explirt.measurement.pair_sums import FEWEST_PERSONS, correlations, cross_products, pair_sums, pair_weights
 
 MAX_ITEMS = 150
-FEWEST_PERSONS = 10  # A pair that fewer persons saw is left out: its mean is far from normal.
 _RANK_CUTOFF = 1e-9
-_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def compare_moments(n_categories: Sequence[int] | np.ndarray, groups: Iterable[G
     for group in groups:
         responses.append(group.responses)
         counts.append(np.ones(len(group.responses)) if group.counts is None else group.counts)
-        seen, implied = ((group.responses >= 0).T * counts[-1]) @ (group.responses >= 0), group.implied
+        seen, implied = pair_weights(group.responses >= 0, counts[-1]), group.implied
         n, mean = seen[moments.first, moments.second], implied.mean
         squares = implied.covariance[items, items] + mean[items] ** 2
         per_person = np.array(np.broadcast_arrays(1.0, mean[items, None], squares[:, None], mean[moments.position]))
@@ -146,10 +145,11 @@ def compare_sums(
     totals[moments.position], totals[: len(moments.position)] = observed[3], np.diag(observed[1])
     for at in np.flatnonzero(moments.category):
         totals[at] = weights @ (responses[:, first[at]] == moments.category[at])
-    persons = effective = observed[0]
+    persons, effective = observed[0].round(), observed[0]
     if not np.array_equal(weights, counts):
-        persons, effective = (seen.T * counts) @ seen, observed[0] ** 2 / np.maximum((seen.T * squares) @ seen, 1e-300)
-    kept = np.flatnonzero(persons[first, second] >= np.where(first == second, 0.5, FEWEST_PERSONS))
+        persons = pair_weights(seen, counts).round()
+        effective = observed[0] ** 2 / np.maximum(pair_weights(seen, squares), 1e-300)
+    kept = np.flatnonzero(persons[first, second] >= np.where(first == second, 1, FEWEST_PERSONS))
     pairs, n, covariance = np.triu(persons >= FEWEST_PERSONS, 1), observed[0][first, second][kept], expected.covariance
     covariance = covariance[np.ix_(kept, kept)] if len(kept) < len(moments) else covariance
     covariance /= n
@@ -160,42 +160,14 @@ def compare_sums(
     return MomentResiduals(residual, covariance, jacobian, *by_pair, float(weights.sum() ** 2 / squares.sum()))
 
 
-def pair_sums(values: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Sum 1, y_j, y_j^2 and y_j y_k over the persons who saw items j and k."""
-    sums = np.zeros((4, values.shape[1], values.shape[1]))
-    for start in range(0, len(values), _CHUNK):
-        own = slice(start, start + _CHUNK)
-        score = np.where(seen[own], values[own], 0).astype(float)
-        mask, weighted = (
-            np.ones((len(score), 1)) if seen[own].all() else seen[own].astype(float),
-            score.T * weights[own],
-        )
-        for total, left in zip(sums, (mask.T * weights[own], weighted, weighted * score.T), strict=False):
-            total += left @ mask
-        sums[3] += weighted @ score
-    return sums
-
-
 def joint_counts(moments: MomentList, responses: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Count the persons who saw the items of both of two moments."""
     seen = np.ascontiguousarray(responses >= 0)
     if seen.all():
         return np.asarray(counts.sum())
     _, example, booklet = np.unique(seen.view(f"V{seen.shape[1]}").ravel(), return_index=True, return_inverse=True)
-    roots, joint = np.sqrt(np.bincount(booklet, counts)), np.zeros((len(moments), len(moments)))
-    for start in range(0, len(example), _CHUNK):
-        block = seen[example[start : start + _CHUNK]]
-        covered = (block[:, moments.first] & block[:, moments.second]) * roots[start : start + _CHUNK, None]
-        joint += covered.T @ covered
-    return joint
-
-
-def correlations(sums: np.ndarray) -> np.ndarray:
-    """Turn the result of `pair_sums` into correlations, which are NaN where an item does not vary."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        _, mean, square, product = sums / sums[0]
-        variance = np.where(square - mean**2 > 1e-10, square - mean**2, np.nan)
-        return np.asarray((product - mean * mean.T) / np.sqrt(variance * variance.T))
+    booklets, sizes = seen[example], np.bincount(booklet, counts)
+    return cross_products(lambda own: booklets[own, moments.first] & booklets[own, moments.second], sizes)
 
 
 def m2_test(parts: Sequence[MomentResiduals], alpha: float = 0.1) -> M2Test:

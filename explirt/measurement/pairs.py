@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 from scipy import linalg
 
+from explirt.measurement.pair_sums import pair_weights
 from explirt.measurement.sheet import Stratum
 
 _CHUNK_NUMBERS = 400_000
@@ -84,17 +85,17 @@ def expand(stratum: Stratum, order: int) -> Iterator[Series]:
     curves, cells, means, profiles = stratum.curves, stratum.cells, stratum.means, stratum.profiles
     n_items, seen = len(stratum.items), cells >= 0
     centre = stratum.centre(np.arange(len(cells)), np.arange(n_items))
-    sds, weights, joint = centre.sds, seen * stratum.weights[:, None], np.ones((n_items, n_items))
+    sds, weights, joint = centre.sds, stratum.weights, np.ones((n_items, n_items))
     # For a logistic curve of slope s the error of n nodes falls as exp(-2 pi sqrt(n) / s).
     nodes, basis = _hermite_basis(int(np.clip(12 + 32 * np.max(centre.peak_information() * sds**2), 16, 400)))
     directions = stratum.loadings / np.maximum(sds, 1e-300)[:, None]
-    if (profiles == profiles[0]).all() and ((cells == stratum.typical) | ~seen).all():
-        joint, cells, weights = weights.T @ seen, stratum.typical[None], np.ones((1, n_items))
+    if stratum.alike:
+        joint, cells, weights = pair_weights(seen, weights), stratum.typical[None], np.ones(1)
     size = max(1, _CHUNK_NUMBERS // (n_items * len(nodes) * curves.sizes.max()))
     for first in range(0, len(cells), size):
         own = slice(first, min(first + size, len(cells)))
         eta = means[own, :, None] + sds[:, None] * nodes
         values = curves.evaluate(np.tile(stratum.sets, len(eta)), eta.reshape(-1, len(nodes)), order)
         values = values.reshape(len(eta), n_items, *values.shape[1:])
-        by_kind = cells[own], profiles[own], values, weights[own], 1.0 * (cells[own] >= 0)
+        by_kind = cells[own], profiles[own], values, weights[own, None] * (cells[own] >= 0), 1.0 * (cells[own] >= 0)
         yield Series(*by_kind, joint, basis, directions @ directions.T)

@@ -108,6 +108,8 @@ class Stratum:
         The last two sum the persons' weights and squared weights.
     typical : ndarray of int, by item
         One of its cells.
+    alike : bool
+        Whether the kinds differ only in which items they saw.
     """
 
     curves: Curves
@@ -122,6 +124,7 @@ class Stratum:
     typical: np.ndarray
     sets: np.ndarray
     loadings: np.ndarray
+    alike: bool
 
     def booklets(self) -> list[np.ndarray]:
         """Split the kinds by the items that they saw."""
@@ -129,12 +132,15 @@ class Stratum:
 
     def centre(self, members: np.ndarray, items: np.ndarray) -> NormalItems:
         """Give some items as they are for the average of some kinds."""
+        members = members[:1] if self.alike else members
         means = np.average(self.means[np.ix_(members, items)], axis=0, weights=self.weights[members])
         return NormalItems(self.curves, self.sets[items], means, self.loadings[items])
 
     def clusters(self, members: np.ndarray) -> tuple[list[tuple[np.ndarray, np.ndarray]], float]:
         """Split some kinds into sets of like ones. Give each set with the items seen in it, and their spread."""
         seen = self.cells[members] >= 0
+        if self.alike:
+            return [(members, np.flatnonzero(seen.any(axis=0)))], 0.0
         points = self.means[members][:, seen.any(axis=0)]
         parts, spread = cluster(points, self.weights[members], _CLUSTER_SPREAD, _MOST_CLUSTERS)
         return [(members[part], np.flatnonzero(seen[part].any(axis=0))) for part in parts], spread
@@ -160,19 +166,22 @@ class Sheet:
             raise ModelError(f"{what} {reason}.")
         self.fitted, self.scale, self.group, self.curves, self._what = fitted, scale, group, Curves.of(fitted), what
         self.responses = spread_out(design, observed.y.astype(np.int8)[observed.codes], -1, what)
-        cells, profile = spread_out(design, design.cells.codes, -1, what), design.profiles.codes[design.units.first]
+        cells = spread_out(design, design.cells.codes.astype(np.min_scalar_type(-len(design.offset))), -1, what)
+        profile = design.profiles.codes[design.units.first]
         self.kind, self._example = distinct_rows(cells, profile, group)
         self._cells, self._profile = cells[self._example], profile[self._example]
         self.weights, self.counts = person_weights(design)
         self.squares = self.weights**2 / self.counts
-        self.n_categories = np.append(self.curves.sizes[design.sets], 0)[self._cells].max(axis=0)
+        self.n_categories = np.zeros(len(self.labels), int)
+        np.maximum.at(self.n_categories, design.items[0], self.curves.sizes[design.sets][design.cells.codes])
 
     @cached_property
     def strata(self) -> list[Stratum]:
         """The kinds, sorted by group, by the covariance of theta, and by the items' slopes and thresholds."""
         fitted, rng = self.fitted, np.random.default_rng(0)
         shapes = np.column_stack([fitted.at(rng.uniform(1, 2, len(fitted.beta))).slopes, fitted.design.sets])
-        shape = np.append(pd.factorize(np.sum(shapes * rng.random(shapes.shape[1]), axis=1))[0], -1)[self._cells]
+        shape_of_cell = pd.factorize(np.sum(shapes * rng.random(shapes.shape[1]), axis=1))[0]
+        shape = np.append(shape_of_cell, -1).astype(self._cells.dtype)[self._cells]
         varying = ((shape >= 0) & (shape != shape.max(axis=0))).any(axis=0)
         roots, which = person_roots(fitted)
         codes, first = distinct_rows(self.group[self._example], which[self._example], shape[:, varying])
@@ -186,11 +195,16 @@ class Sheet:
         for kinds in members_of(codes):
             person, items = self._example[kinds[0]], np.flatnonzero(self._cells[kinds].max(axis=0) >= 0)
             cells = self._cells[np.ix_(kinds, items)]
-            typical = cells.max(axis=0)
+            typical, profiles = cells.max(axis=0).astype(int), self._profile[kinds]
             slopes = fitted.slopes[typical]
-            usual = np.mean(intercepts[cells], axis=0, where=cells >= 0)
-            means = np.where(cells < 0, usual, intercepts[cells]) + places[kinds] @ slopes.T
-            by_kind = cells, means, self._profile[kinds], weights[kinds], squares[kinds]
+            alike = bool((profiles == profiles[0]).all() and ((cells == typical) | (cells < 0)).all())
+            if alike:
+                theta = fitted.means[profiles[0]]
+                means = np.broadcast_to(fitted.intercepts[typical] + slopes @ theta, cells.shape)
+            else:
+                usual = np.mean(intercepts[cells], axis=0, where=cells >= 0)
+                means = np.where(cells < 0, usual, intercepts[cells]) + places[kinds] @ slopes.T
+            by_kind = cells, means, profiles, weights[kinds], squares[kinds]
             by_item = typical, fitted.design.sets[typical], slopes @ roots[which[person]]
-            strata.append(Stratum(self.curves, self.group[person], kinds, items, *by_kind, *by_item))
+            strata.append(Stratum(self.curves, self.group[person], kinds, items, *by_kind, *by_item, alike))
         return strata

@@ -56,6 +56,16 @@ class Scoring(GLMMEstimates):
     def _posterior(self, fitted: FittedDesign, method: str) -> tuple[np.ndarray, np.ndarray]:
         return posterior_places(fitted, self.latent_scale, self.posterior_rule(fitted) if method == "eap" else LAPLACE)
 
+    def _summed_items(self, items: Any, what: str) -> Items:
+        if items is not None:
+            return self.item_view.take(items)
+        if self.item_view.labels.nlevels > 1:
+            raise ModelError(
+                f"{what} cannot add up all the nodes of a tree, where answers decide which are reached. Name with "
+                "items= the pairs of item and node that everyone reaches, or use scores() and its standard errors."
+            )
+        return self.item_view
+
     def _top_factor(self) -> int | None:
         """Find the higher-order factor, if there is one."""
         recipe = self.model.recipe
@@ -138,9 +148,8 @@ class Scoring(GLMMEstimates):
             Indexed by the sum: the columns of `scores`, and the sum's ``probability``.
         """
         fitted = self._with_persons("sum_score_table()")
-        view = self.item_view if items is None else self.item_view.take(items)
-        tree = "has no meaning in a tree, where answers decide which nodes are reached"
-        if reason := why_not_scored(fitted.design) or (items is None and view.labels.nlevels > 1 and tree):
+        view = self._summed_items(items, "sum_score_table()")
+        if reason := why_not_scored(fitted.design):
             raise ModelError(f"sum_score_table() {reason}. Use scores().")
         group, labels = person_groups(fitted.design, by)
         tables = [sum_score_table(fitted, self.latent_scale, view, group == g) for g in range(len(labels))]
@@ -160,7 +169,8 @@ class Scoring(GLMMEstimates):
         Returns
         -------
         DataFrame
-            Places by items. An item whose parameters differ between persons is taken at their mean.
+            Places by items, for one response or trial. An item whose parameters differ between persons is taken at
+            their mean.
         """
         return precision.item_information(self.item_view, self.latent_population, theta, factor)
 
@@ -181,7 +191,7 @@ class Scoring(GLMMEstimates):
         DataFrame
             Indexed by place, with the columns ``information`` and ``se``.
         """
-        view = self.item_view if items is None else self.item_view.take(items)
+        view = self._summed_items(items, "test_information()")
         return precision.total_information(view, self.latent_population, theta, factor)
 
     def reliability(self, method: str = "eap") -> pd.DataFrame:

@@ -10,6 +10,7 @@ from explirt.errors import DataWarning, ModelError
 from explirt.measurement import item_fit
 from explirt.measurement.model_fit import expected_sums
 from explirt.measurement.moments import MomentList
+from explirt.measurement.pair_sums import pair_sums
 from explirt.measurement.sheet import Sheet
 from tests.measurement.fits import MODELS, fit, fit_to, normal_grid, on_grid, responses
 
@@ -182,12 +183,23 @@ def test_statistics_that_do_not_suit_say_why(name, reason):
 def test_trees_repeats_and_scattered_gaps_are_refused():
     tree = ei.ItemTree({"any": {0: 0, 1: 1, 2: 1}, "strong": {1: 0, 2: 1}})
     nodes = tree.recode(responses().query("item in ['i01', 'i02', 'i05']"), response="rating")
-    with pytest.raises(ModelError, match="tree"):
-        ei.glmm("rating ~ 0 + item:node + (1 | person)", nodes).fit().m2()
+    result = ei.glmm("rating ~ 0 + item:node + (1 | person)", nodes).fit()
+    for call in (result.m2, result.sum_score_table, result.test_information):
+        with pytest.raises(ModelError, match="tree"):
+            call()
     with pytest.raises(ModelError, match="repeated"):
         ei.glmm(MODELS["rasch"][0], responses(), item="domain").fit().m2()
     with pytest.warns(DataWarning, match="same items"):
         assert "rmsd" in fit_to(responses().sample(frac=0.6, random_state=0), "rasch").item_fit()
+
+
+@pytest.mark.parametrize("share_seen", [0.02, 0.5, 1.0])
+def test_pair_sums_in_thin_and_full_designs(share_seen):
+    rng = np.random.default_rng(0)
+    seen, weights = rng.random((2500, 20)) < share_seen, rng.uniform(0.5, 2, 2500)
+    y = rng.integers(4, size=seen.shape) * seen
+    expected = [(left.T * weights) @ right for left, right in [(seen, seen), (y, seen), (y**2, seen), (y, y)]]
+    np.testing.assert_allclose(pair_sums(np.where(seen, y, -1), seen, weights), expected, rtol=1e-12)
 
 
 def test_covariates_that_vary_within_an_item():

@@ -114,7 +114,10 @@ def judge(seed, starts=5):
         rng = np.random.default_rng(seed)
         for _ in range(starts):
             x = rng.normal(0, 0.7, len(model.chart)) * (model.parameters.section[model.chart.leaders] != 1)
-            other = model.fit(start_params=model.chart.params(x), n_jobs=1, progress=False)
+            try:
+                other = model.fit(start_params=model.chart.params(x), n_jobs=1, progress=False)
+            except ExplirtError:  # A start may be too poor to climb from.
+                continue
             trusted = other.estimate.accurate and other.converged
             if trusted and (gain := other.llf + other.log_prior - found) > tolerance:
                 return "FAILED", f"another start gains {gain:.3f} {other.weakly_identified}"

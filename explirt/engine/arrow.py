@@ -58,7 +58,8 @@ class Shape:
         n_tail, sizes = float(links.shape[1] - len(lead)), np.zeros(0, np.intp)
         if len(lead):
             part = links[:, lead]
-            graph = sparse.block_array([[None, part.T], [part, None]], format="csr")
+            starts = np.r_[np.zeros(len(lead), part.indptr.dtype), part.indptr]  # The effects, then the sets.
+            graph = sparse.csr_array((part.data, part.indices, starts), (len(starts) - 1,) * 2)
             component = connected_components(graph, directed=False)[1][: len(lead)]
             counts = np.bincount(component)
             lead, sizes = lead[np.lexsort((component, counts[component]))], np.sort(counts[counts > 0])

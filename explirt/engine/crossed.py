@@ -57,8 +57,7 @@ def arrange_crossed(problem: Problem) -> tuple[Patterns, Crossing]:
     for term, at in zip(problem.crossed, effects, strict=True):
         levels, a, c = np.nonzero(term.root >= 0)
         entries.append((at[levels, a], at[levels, c], term.root[levels, a, c]))
-    terms = problem.terms[:, np.r_[shape.order, n : problem.n_coefs + 1]]
-    return arrange(replace(problem, terms=terms)), Crossing(shape, effects, *np.hstack(entries))
+    return arrange(problem, position), Crossing(shape, effects, *np.hstack(entries))
 
 
 @dataclass(frozen=True)

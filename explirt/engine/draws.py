@@ -211,7 +211,7 @@ def posterior_draws(
     table, size = patterns.outcomes.table(beta), rows.n_dims + 1
     task = _Task(
         family=patterns.outcomes.family.address,
-        term=patterns.terms @ np.append(beta, 1.0),
+        term=patterns.term_values(beta),
         table=table,
         modes=likelihood.modes,
         first_draw=first_draw,

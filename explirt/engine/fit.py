@@ -12,7 +12,7 @@ from explirt.numerics.newton import Evaluation, Optimum, newton_step, shift_in_e
 
 SHIFT_TOLERANCE = 0.02  # In standard errors.
 _BUDGET = 3e10  # Rows times nodes in one pass.
-_RUNAWAY_BUDGET = 5e7  # For the steps of a fit whose estimates have no finite maximum to be accurate about.
+_RUNAWAY_BUDGET = 2e7  # For the steps of a fit whose estimates have no finite maximum to be accurate about.
 _BURST = 12  # Steps between two checks of the rule.
 _SAMPLE = 4000
 _RIVAL = 5.0  # In log-likelihood: a maximum further down than this is no alternative.

@@ -128,7 +128,7 @@ class Likelihood:
         layout, care = layout or Layout.dense(n_coefs if want == INFORMATION else 0), care or self.care
         job = Job(
             patterns.outcomes.family.address,
-            patterns.terms @ np.append(beta, 1.0),
+            patterns.term_values(beta),
             patterns.outcomes.table(beta),
             patterns.weight,
             self.modes,

@@ -1,5 +1,6 @@
 """Arranging a problem for the kernels: rows sorted down the tree, and equal persons merged into patterns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,8 +20,8 @@ class Patterns:
 
     Attributes
     ----------
-    terms : sparse array
-        Every term's value, from beta and a final 1.
+    terms, constants : sparse array, ndarray
+        Every term's value is ``terms @ beta + constants``.
     of_unit : ndarray of int
         Each unit's pattern.
     weight, form : ndarray, by pattern
@@ -36,6 +37,7 @@ class Patterns:
     rows: Rows
     outcomes: Outcomes
     terms: sparse.csr_array
+    constants: np.ndarray
     of_unit: np.ndarray
     weight: np.ndarray
     form: np.ndarray
@@ -50,7 +52,11 @@ class Patterns:
     @property
     def n_coefs(self) -> int:
         """The length of beta."""
-        return int(self.terms.shape[1] - 1)
+        return int(self.terms.shape[1])
+
+    def term_values(self, beta: np.ndarray) -> np.ndarray:
+        """Give every term's value."""
+        return np.asarray(self.terms @ beta + self.constants)
 
     @property
     def depth(self) -> int:
@@ -129,6 +135,30 @@ def _unpack(start, keys, bits, units, dim, cell, outcome, renumbered, counts):  
                 counts[0, dim[c]], run, counts[1, dim[c]] = max(counts[0, dim[c]], run), 0, counts[1, dim[c]] + run
 
 
+@kernel
+def _copy_rows(indptr, indices, data, rows, position, start, index, value, constants):  # type: ignore[no-untyped-def]
+    """Append rows of a sparse matrix, with its columns at ``position``, and the last one apart as ``constants``."""
+    to = start[0]
+    for t, row in enumerate(rows):
+        for e in range(indptr[row], indptr[row + 1]):
+            if indices[e] == len(position):
+                constants[t] += data[e]
+            else:
+                index[to], value[to], to = position[indices[e]], data[e], to + 1
+        start[t + 1] = to
+
+
+def _gather_terms(problem: Problem, rows: np.ndarray, position: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    """Stack some rows of the problem's terms on its slots' terms, and split off the constants."""
+    slots, most = problem.slot_terms, problem.terms.nnz + problem.slot_terms.nnz
+    start, constants = np.zeros(len(rows) + slots.shape[0] + 1, np.int32), np.zeros(len(rows) + slots.shape[0])
+    index, value = np.empty(most, np.int32), np.empty(most)
+    for matrix, taken, first in (problem.terms, rows, 0), (slots, np.arange(slots.shape[0]), len(rows)):
+        indptr, indices = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
+        _copy_rows(indptr, indices, matrix.data, taken, position, start[first:], index, value, constants[first:])
+    return sparse.csr_array((value[: start[-1]], index[: start[-1]], start), (len(constants), len(position))), constants
+
+
 def _plant_tree(problem: Problem, present: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the tree's parents, the slots' dimensions under its numbering, and each factor's deepest dimension."""
     factor, dim = problem.slots.T
@@ -142,8 +172,11 @@ def _plant_tree(problem: Problem, present: np.ndarray) -> tuple[np.ndarray, np.n
     return parent, number[dim], np.r_[(support * number).max(axis=1), 1 : n_dims + 1].astype(np.intp)
 
 
-def arrange(problem: Problem) -> Patterns:
-    """Find the integration tree and the distinct patterns. The result does not depend on the order of the rows."""
+def arrange(problem: Problem, moved: Sequence[int] | np.ndarray = ()) -> Patterns:
+    """Find the integration tree and the distinct patterns. The result does not depend on the order of the rows.
+
+    ``moved`` gives the first coefficients new positions.
+    """
     n_cells, n_factors, n_units = problem.n_cells, problem.n_factors, len(problem.profile)
     present = (np.diff(problem.terms.indptr) > 0).reshape(n_factors + 1, n_cells).T
     present[:, 0] = True
@@ -176,39 +209,43 @@ def arrange(problem: Problem) -> Patterns:
     seen = np.flatnonzero(renumbered >= 0)
     cells = np.empty(len(seen), np.intp)
     cells[renumbered[seen]] = by_depth[seen]
+    del keys, rank, by_depth, seen  # Each may be as long as the data.
 
-    term_cell, term_factor = np.nonzero(present[cells])
-    terms = sparse.vstack([problem.terms[term_factor * n_cells + cells[term_cell]], problem.slot_terms], "csr")
-    entries, n_slots = terms[:, :-1], len(problem.slots)
-    cell_start = np.r_[0, np.cumsum(np.bincount(term_cell, minlength=len(cells)))]
-    slot_entries = np.diff(entries.indptr[len(term_cell) :]).reshape(-1, n_slots or 1)[:, :n_slots]
-    uses = np.zeros((len(parent), n_factors + 1), bool)
-    uses[cell_dim[cells][term_cell], term_factor] = True
+    present, cell_dim, n_slots = np.ascontiguousarray(present).take(cells, axis=0), cell_dim[cells], len(problem.slots)
+    term_factor = np.broadcast_to(np.arange(n_factors + 1, dtype=np.int32), present.shape)[present]
+    cell_start = np.r_[np.flatnonzero(term_factor == 0), len(term_factor)].astype(np.int32)
+    position = np.r_[moved, len(moved) : problem.n_coefs].astype(np.int32)
+    source = np.repeat(cells, np.diff(cell_start)) + term_factor * np.intp(n_cells)
+    terms, constants = _gather_terms(problem, source, position)
+    slot_entries = np.diff(terms.indptr[len(term_factor) :]).reshape(-1, n_slots or 1)[:, :n_slots]
+    uses = np.transpose([np.bincount(cell_dim[has], minlength=len(parent)) > 0 for has in present.T]).copy()
     rows = Rows(
         start=first,
         profile=problem.profile[units].astype(np.intp),
         mirror=hashes[order],
         cell=cell,
         outcome=outcome,
-        cell_dim=cell_dim[cells].astype(np.int32),
-        cell_start=cell_start.astype(np.int32),
-        term_factor=term_factor.astype(np.int32),
-        term_start=entries.indptr.astype(np.int32),
-        entry_index=entries.indices.astype(np.int32),
-        entry_value=entries.data,
+        cell_dim=cell_dim.astype(np.int32),
+        cell_start=cell_start,
+        term_factor=term_factor,
+        term_start=terms.indptr,
+        entry_index=terms.indices,
+        entry_value=terms.data,
         own_index=np.ascontiguousarray(problem.outcomes.own_index, np.intp),
         slot_start=np.searchsorted(problem.slots[:, 0], np.arange(n_factors + 2)),
         slot_dim=slot_dim,
         slot_free=slot_entries.any(axis=0).astype(np.intp),
         parent=parent,
         factor_dim=factor_dim,
-        first_slot_term=len(term_cell),
+        first_slot_term=len(term_factor),
         n_slots=n_slots,
         n_factors=n_factors,
         n_dims=len(parent) - 1,
     )
-    touches = int(np.diff(entries.indptr[cell_start]).max(initial=0)) + problem.outcomes.own_index.shape[1]
+    touches = int(np.diff(terms.indptr[cell_start]).max(initial=0)) + problem.outcomes.own_index.shape[1]
     of_unit = place[codes]
     weight = np.bincount(of_unit, problem.weight, len(units))
     most_rows, mean_rows = counts[0], counts[1] / len(units)
-    return Patterns(rows, problem.outcomes, terms, of_unit, weight, form[units], uses, most_rows, mean_rows, touches)
+    return Patterns(
+        rows, problem.outcomes, terms, constants, of_unit, weight, form[units], uses, most_rows, mean_rows, touches
+    )

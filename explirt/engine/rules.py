@@ -16,6 +16,7 @@ MAX_NODES = 256  # In one dimension; beyond it the outer weights underflow.
 MAX_GRID = 4_000_000
 DEEPEST_PRODUCT = 6
 _STEEP = 4.0  # A slope on the logit scale.
+_WIDER = 1.1  # A posterior's tails are heavier than its curvature says, and random points must reach them.
 _NO_WEIGHT = -1e300
 
 # For each depth of tree: the nodes per dimension of a rough rule for the first steps, then of ever finer ones.
@@ -88,7 +89,7 @@ def boost_for(patterns: Patterns, beta: np.ndarray) -> np.ndarray:
 
     Without this a coarse rule sees false maxima at which an item's step falls between two nodes.
     """
-    rows, family, values = patterns.rows, patterns.outcomes.family, patterns.terms @ np.append(beta, 1.0)
+    rows, family, values = patterns.rows, patterns.outcomes.family, patterns.term_values(beta)
     boost, slopes = np.ones(rows.n_dims, int), np.where(rows.term_factor > 0, values[: rows.first_slot_term], 0.0)
     slots = np.abs(values[rows.first_slot_term :]).reshape(-1, max(rows.n_slots, 1)).max(axis=0, initial=0)
     root = np.zeros((rows.n_factors + 1, rows.n_dims + 1))
@@ -113,12 +114,13 @@ def _hermite(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _sobol(points: int, n_dims: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give normal points in mirrored pairs, corrected to have exactly the normal's first three moments."""
+    """Give normal points in mirrored pairs, with exact second moments, and weights that integrate a normal exactly."""
     half = special.ndtri(stats.qmc.Sobol(n_dims, seed=points).random(points // 2) + 2.0**-31).T
     z = np.hstack([half, -half])
     if points > 4 * n_dims:
         z = np.linalg.solve(np.linalg.cholesky(z @ z.T / points), z)
-    return z, np.sum(z * z, axis=0) / 2 - np.log(points)
+    squares = np.sum(z * z, axis=0) / 2
+    return _WIDER * z, squares - special.logsumexp((1 - _WIDER**2) * squares)
 
 
 def _levels(parent: np.ndarray, rule: Rule) -> list[tuple[int, np.ndarray, np.ndarray]]:

@@ -1,0 +1,14 @@
+"""A quick sample of the random models; ``python -m tests.benchmarks.reliability`` fits a thousand."""
+
+import pytest
+
+from tests.random_models import judge
+
+# The hardest persons of these get finer rules than the others.
+PARTLY_REFINED = [74, 167, 176, 188]
+
+
+@pytest.mark.parametrize("seed", [*range(18, 44), *PARTLY_REFINED])
+def test_a_fit_ends_in_a_verified_maximum_or_says_why_not(seed):
+    verdict, details = judge(seed, starts=2)
+    assert verdict != "FAILED", details

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any
 
 
@@ -65,7 +66,10 @@ def require_choice(argument: str, value: Any, choices: Iterable[Any]) -> None:
         raise ModelError(f"{argument}={value!r} is not known. Use one of {listing(options, 20)}.")
 
 
-def require_count(argument: str, value: Any, least: int = 1) -> None:
-    """Refuse anything but a whole number that is large enough."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ModelError(f"{argument}={value!r} must be a whole number from {least}.")
+def require_count(argument: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    """Refuse anything but a whole number within these bounds."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):
+        bounds = f"from {least}" if most is None else f"from {least} to {most}"
+        raise ModelError(f"{argument}={value!r} must be a whole number {bounds}.")
+    return int(value)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from explirt.bayes.extra import require
-from explirt.errors import ModelError
+from explirt.errors import ModelError, require_count
 from explirt.numerics.progress import progress_bar
 from explirt.numerics.threads import Threads
 
@@ -29,12 +29,6 @@ class Chains:
 
     values: np.ndarray
     stats: dict[str, np.ndarray]
-
-
-def require_count(argument: str, value: Any, least: int = 1) -> None:
-    """Refuse a number of draws, chains or the like that is too small or not whole."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"{argument}={value!r} must be a whole number, {least} or more.")
 
 
 def sample_nuts(

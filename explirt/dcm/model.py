@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from explirt.bayes.sampler import require_count
 from explirt.data.responses import ItemResponses, read_responses
 from explirt.dcm import inputs
 from explirt.dcm.patterns import Patterns
 from explirt.dcm.structure import Structure
-from explirt.errors import DataWarning, IdentificationWarning, ModelError, listing, require_choice, warn
+from explirt.errors import DataWarning, IdentificationWarning, ModelError, listing, require_choice, require_count, warn
 from explirt.inference.results import NamedModel
 from explirt.inference.sample import Sample, describe_responses
 

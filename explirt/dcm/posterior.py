@@ -14,14 +14,14 @@ from explirt.bayes import crossvalidation, diagnostics
 from explirt.bayes.checks import CountCheck
 from explirt.bayes.crossvalidation import PredictiveDensity
 from explirt.bayes.extra import arviz_data
-from explirt.bayes.sampler import Chains, require_count, sample_nuts
+from explirt.bayes.sampler import Chains, sample_nuts
 from explirt.dcm import assessment, replication
 from explirt.dcm.classification import Classifier
 from explirt.dcm.density import Density
 from explirt.dcm.model import DCM
 from explirt.dcm.priors import describe_priors, read_priors
 from explirt.dcm.results import MOST_CLASSES_SHOWN
-from explirt.errors import warn
+from explirt.errors import require_count, warn
 from explirt.inference import storage
 from explirt.inference.summary import Summary
 from explirt.measurement.m2 import M2Test
@@ -115,6 +115,14 @@ class DCMPosterior(Classifier):
             ``ess_tail`` and ``r_hat``.
         """
         return pd.concat([diagnostics.describe(self.draws, alpha), self._diagnostics], axis=1)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the ends of each parameter's central ``1 - alpha`` interval, in the columns 0 and 1."""
+        return diagnostics.describe(self.draws, alpha)[["lower", "upper"]].set_axis([0, 1], axis=1)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the posterior covariance matrix."""
+        return self.draws.cov()
 
     def class_sizes(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the ``mean``, ``sd`` and ``1 - alpha`` interval of each class's share of the population."""

@@ -81,7 +81,7 @@ def check_items(
         ]
     if pairs:
         sides = [labels[side] for side in np.triu_indices(len(labels), 1)]
-        labels = pd.MultiIndex.from_arrays(sides, names=["first", "second"])
+        labels = pd.MultiIndex.from_arrays(sides, names=["item_1", "item_2"])
     return check_statistics(statistic((responses == 1).astype(float), given), np.array(replicated), labels)
 
 

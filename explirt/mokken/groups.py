@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from explirt.errors import DataError, ModelError
+from explirt.errors import DataError, require_count
+from explirt.inference.intervals import critical_value, require_alpha
 from explirt.mokken.kernels import rest_score_tables
 from explirt.mokken.scores import Scores, ratio
 
@@ -50,9 +51,7 @@ def group_size(scores: Scores, min_size: Any) -> int:
     n = scores.n_persons
     if min_size is None:
         min_size = n // 10 if n >= 500 else n // 5 if n > 250 else n // 3 if n >= 150 else 50
-    if not pd.api.types.is_integer(min_size) or min_size < 2:
-        raise ModelError(f"min_size={min_size!r} is not valid. Give a whole number of persons, 2 or more.")
-    if 2 * min_size > n:
+    if 2 * require_count("min_size", min_size, 2) > n:
         raise DataError(
             f"The sample of {n} persons is too small for two rest-score groups of at least {min_size}. Lower min_size "
             f"to {n // 2} or less; small groups make the check weak."
@@ -81,7 +80,7 @@ def _tabulate(scores: Scores, item: int, partners: np.ndarray, others: np.ndarra
 
 def step_functions(scores: Scores, item: int, min_size: int, alpha: float) -> pd.DataFrame:
     """Give the share of each rest-score group that passes each step, with Wilson's interval."""
-    groups, z = item_groups(scores, item, min_size), special.ndtri(1 - alpha / 2)
+    groups, z = item_groups(scores, item, min_size), critical_value(alpha, None)
     n = groups.sizes[:, None]
     share = groups.passing()[:, 1:, 0] / n
     centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
@@ -91,6 +90,7 @@ def step_functions(scores: Scores, item: int, min_size: int, alpha: float) -> pd
 
 def pair_functions(scores: Scores, pair: np.ndarray, min_size: int, alpha: float) -> pd.DataFrame:
     """Give two items' mean scores in each rest-score group, with t intervals."""
+    require_alpha(alpha)
     groups = _tabulate(scores, pair[0], pair[1:], scores.values[pair[1:]], min_size)
     counts, n = np.stack([groups.tables.sum(axis=2), groups.tables.sum(axis=1)], axis=1), groups.sizes[:, None]
     score = np.arange(scores.n_steps + 1)

@@ -73,21 +73,23 @@ def _complete_persons(responses: ItemResponses, missing: str) -> tuple[np.ndarra
 
 def _score_categories(used: pd.Index, dtype: Any) -> tuple[np.ndarray, pd.Index]:
     """Score the categories that occur, leaving room for those between them that nobody chose."""
-    if declared := getattr(dtype, "ordered", False):
+    if getattr(dtype, "ordered", False):
         labels = dtype.categories.astype(np.int64) if dtype.categories.dtype.kind == "b" else dtype.categories
         score = labels.get_indexer(used)
+    elif len(used) > 1 and np.allclose(steps := np.diff(used.to_numpy(float)), steps[0], atol=0):
+        labels, score = used.rename(None), np.arange(len(used))
     else:
         if len(fractions := used[used % 1 != 0]):
             raise DataError(
-                f"The response {used.name!r} must hold whole scores, not {listing(fractions, 3)}. Rescale it, or "
-                "rank its values with pd.Categorical(..., ordered=True)."
+                f"The response {used.name!r} must hold whole or evenly spaced scores, not {listing(fractions, 3)}. "
+                "Rescale it, or rank its values with pd.Categorical(..., ordered=True)."
             )
         _check_gaps(used)
-        score = used.to_numpy(np.int64)
+        score = used.to_numpy(np.int64) - int(used[0])
+        labels = pd.RangeIndex(int(used[0]), int(used[-1]) + 1)
     if score[-1] - score[0] > MAX_SCORE:
         raise LimitError(f"The scores span more than {MAX_SCORE} points, which is the limit. Merge categories.")
-    span = np.arange(score[0], score[-1] + 1)
-    return (score - score[0]).astype(np.int8), labels[span] if declared else pd.Index(span)
+    return (score - score[0]).astype(np.int8), labels[np.arange(score[0], score[-1] + 1)]
 
 
 def _check_gaps(used: pd.Index) -> None:

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import special
 
 from explirt.data.frames import code_labels
-from explirt.errors import DataError, DataWarning, ModelError, listing, warn
+from explirt.errors import DataError, DataWarning, listing, require_choice, warn
+from explirt.inference.intervals import critical_value
 from explirt.inference.summary import Summary
 from explirt.mokken.kernels import sum_over_partners
 from explirt.mokken.scores import Scores, ratio
@@ -30,7 +31,8 @@ class Scalability:
         The columns ``H``, ``se``, ``z`` and ``pvalue``.
     pairs, pairs_se, pairs_z : DataFrame
         Items by items, NaN on the diagonal.
-    n_persons : int
+    n_units : int
+        Persons.
     """
 
     total: float
@@ -40,7 +42,7 @@ class Scalability:
     pairs: pd.DataFrame
     pairs_se: pd.DataFrame
     pairs_z: pd.DataFrame
-    n_persons: int
+    n_units: int
     df: float = np.inf
 
     @property
@@ -59,27 +61,28 @@ class Scalability:
             Whether to build the intervals on log(1 - H), so that they stay below 1, or as H plus or minus z SE.
         """
         table = self._estimates(level)
-        h, half = table["H"], special.ndtri(1 - require_level(alpha) / 2) * table["se"]
+        h, half = table["H"], critical_value(alpha, None) * table["se"]
         for name, sign in [("lower", -1), ("upper", 1)]:
             preserved = 1 - (1 - h) * np.exp(-sign * half / (1 - h).where(h < 1, 1))
             table[name] = preserved if range_preserving else h + sign * half
         return table.assign(pvalue=special.ndtr(-table["z"]))[["H", "se", "lower", "upper", "z", "pvalue"]]
 
     def _estimates(self, level: str) -> pd.DataFrame:
+        require_choice("level", level, ["items", "pairs", "total"])
         if level == "total":
             return pd.DataFrame({"H": self.total, "se": self.total_se, "z": self.statistic}, index=["scale"])
         if level == "items":
             return self.items.copy()
-        if level != "pairs":
-            raise ModelError(f"level={level!r} is not known. Use 'items', 'pairs' or 'total'.")
         first, second = np.triu_indices(len(self.items), 1)
-        index = pd.MultiIndex.from_arrays([self.items.index[first], self.items.index[second]], names=["item", "other"])
+        index = pd.MultiIndex.from_arrays(
+            [self.items.index[first], self.items.index[second]], names=["item_1", "item_2"]
+        )
         squares = {"H": self.pairs, "se": self.pairs_se, "z": self.pairs_z}
         return pd.DataFrame({name: square.to_numpy()[first, second] for name, square in squares.items()}, index)
 
     def __repr__(self) -> str:
         tables = {"Scale": self.summary_frame("total"), "Items": self.summary_frame()}
-        return Summary("Scalability", {"Persons": self.n_persons, "Items": len(self.items)}, tables).as_text()
+        return Summary("Scalability", {"Persons": self.n_units, "Items": len(self.items)}, tables).as_text()
 
 
 class GroupScalability(dict[Hashable, Scalability]):
@@ -108,13 +111,6 @@ class GroupScalability(dict[Hashable, Scalability]):
     def __repr__(self) -> str:
         facts = {"Equal H, chi-square": self.statistic, "df": self.df, "p-value": self.pvalue}
         return Summary("Scalability by group", facts, {"Scale": self.summary_frame()}).as_text()
-
-
-def require_level(alpha: Any) -> float:
-    """Refuse a significance level that is no probability."""
-    if not (pd.api.types.is_number(alpha) and 0 < alpha < 1):
-        raise ModelError(f"alpha={alpha!r} is not valid. Give a level between 0 and 1, such as 0.05.")
-    return float(alpha)
 
 
 def scalability(scores: Scores) -> Scalability:

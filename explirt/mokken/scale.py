@@ -15,7 +15,7 @@ from explirt.mokken.monotonicity import check_monotonicity
 from explirt.mokken.ordering import ItemOrdering, check_ordering
 from explirt.mokken.reading import read_scores, require_two_items, reversed_items
 from explirt.mokken.reliability import reliability
-from explirt.mokken.scalability import guttman_errors, require_level, scalability, scalability_by_group
+from explirt.mokken.scalability import guttman_errors, scalability, scalability_by_group
 from explirt.mokken.violations import MIN_VIOLATION, Check, require_violation_size, warn_unchecked
 from explirt.plots import mokken as plots
 
@@ -26,7 +26,8 @@ class Mokken:
     Parameters
     ----------
     data : DataFrame
-        A row per response. Scores are whole numbers or an ordered categorical; higher means more of the trait.
+        A row per response. Scores are whole or evenly spaced numbers, or an ordered categorical; higher means more
+        of the trait.
     person, item, response : str
         The names of those columns.
     items : list, optional
@@ -212,7 +213,7 @@ class Mokken:
         Rest scores count the lowest category as 0.
         """
         size = groups.group_size(self._scores, min_size)
-        return groups.step_functions(self._scores, self._scores.positions([item])[0], size, require_level(alpha))
+        return groups.step_functions(self._scores, self._scores.positions([item])[0], size, alpha)
 
     def summary(self, lower_bound: float = 0.3, *, min_size: int | None = None) -> Summary:
         """Run the usual checks on all items, and say which items fail which assumption.
@@ -236,7 +237,7 @@ class Mokken:
         """Plot two items' mean scores by rest-score group, with intervals, and return the axes."""
         intersection.require_rest_score(self._scores)
         pair, size = self._scores.positions([first, second]), groups.group_size(self._scores, min_size)
-        curves = groups.pair_functions(self._scores, pair, size, require_level(alpha))
+        curves = groups.pair_functions(self._scores, pair, size, alpha)
         return plots.plot_pair(curves, self._scores.categories, ax)
 
     def plot_selection(self, table: Any = None, *, ax: Any = None) -> Any:

@@ -8,15 +8,16 @@ import pandas as pd
 from scipy import special
 
 from explirt.errors import DataError, ExplirtWarning, ModelError, listing, require_choice, warn
+from explirt.inference.intervals import require_alpha
 from explirt.mokken.partitions import Scales, best_partitions
-from explirt.mokken.scalability import require_level
 from explirt.mokken.scores import MARGIN, Covariances, Scores
 
 
 def select_items(scores: Scores, lower_bound: Any, search: str, alpha: float, seed: Any) -> pd.DataFrame:
     """Give each item's scale number, or 0, in a column for each lower bound."""
     require_choice("search", search, ["stepwise", "genetic"])
-    bounds, alpha = _read_bounds(lower_bound), require_level(alpha)
+    bounds = _read_bounds(lower_bound)
+    require_alpha(alpha)
     _require_seed(seed)
     # Searching in the order of the labels makes ties and random draws fall alike in any order of the items.
     order = scores.rank.argsort()

@@ -86,8 +86,8 @@ class Checks:
         Returns
         -------
         DataFrame
-            ``infit``, ``outfit`` and ``gamma``, each with ``_se``, ``_pvalue`` and ``_adjusted``. The model expects
-            1, 1 and ``gamma_expected``.
+            ``infit``, ``outfit`` and ``gamma``, each with ``_se``, ``_pvalue`` and ``_pvalue_adj``. The model
+            expects 1, 1 and ``gamma_expected``.
         """
         require_adjustment(adjust)
         return with_adjusted(item_fit(self._fitted), adjust)
@@ -118,8 +118,8 @@ class Checks:
         Returns
         -------
         DataFrame
-            ``statistic`` and ``df``, or ``gamma`` and ``se``; then ``pvalue`` and ``adjusted``. For binary items in
-            two groups Mantel-Haenszel adds the continuity-``corrected`` statistic and the ``odds_ratio``.
+            ``statistic`` and ``df``, or ``gamma`` and ``se``; then ``pvalue`` and ``pvalue_adj``. For binary items
+            in two groups Mantel-Haenszel adds the continuity-``corrected`` statistic and the ``odds_ratio``.
         """
         require_choice("method", method, term_tests.METHODS)
         require_adjustment(adjust)
@@ -150,7 +150,7 @@ class Checks:
         Returns
         -------
         DataFrame
-            Indexed by ``first`` and ``second``, with the columns of `dif`.
+            Indexed by ``item_1`` and ``item_2``, with the columns of `dif`.
         """
         require_choice("method", method, term_tests.METHODS)
         require_adjustment(adjust)
@@ -176,7 +176,7 @@ class Checks:
         require_adjustment(adjust)
         fitted, fit = self._fitted, item_fit(self._fitted)
         parts = [
-            item_params(fitted.terms, self._parameters.thresholds).iloc[:, 1:],
+            item_params(fitted.terms, self._parameters).filter(regex=r"^threshold.*\]$"),
             fit.loc[:, ~fit.columns.str.endswith("_se")],
         ]
         if by is not None:
@@ -188,7 +188,7 @@ class Checks:
                 parts.append(self.dif(by, method, n_jobs=n_jobs).filter(list(labels)).rename(columns=labels))
         table = with_adjusted(pd.concat(parts, axis=1), adjust)
         table = table.loc[:, ~np.array(table.columns.str.endswith("_pvalue"))]
-        return table.rename(columns=lambda name: name.replace("_adjusted", "_p"))
+        return table.rename(columns=lambda name: name.replace("_pvalue_adj", "_p"))
 
     def stepwise(
         self,

@@ -214,5 +214,7 @@ def estimate(
         )
         part, maxiter = optimum.x, maxiter - optimum.iterations
     evaluate(part, True)
-    # With many infinite estimates the last digits of the supremum come very slowly.
-    return Estimate(at, latest.value, latest.information, free, optimum.converged or optimum.gain < 10 * tolerance)
+    # With many infinite estimates the last digits of the supremum come very slowly, or lie where gamma underflows.
+    stopped_by_underflow = maxiter > 0 and optimum.gain < 1e-4 and not _curved(_submatrix(latest.information, free))
+    converged = optimum.converged or optimum.gain < 10 * tolerance or stopped_by_underflow
+    return Estimate(at, latest.value, latest.information, free, converged)

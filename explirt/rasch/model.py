@@ -12,13 +12,12 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from explirt.data.frames import code_labels, get_column
 from explirt.data.responses import ItemResponses, read_responses
-from explirt.errors import DataError, ModelError, listing, require_choice, warn
+from explirt.errors import DataError, ModelError, listing, require_choice, require_count, warn
 from explirt.inference.results import NamedModel
 from explirt.numerics.progress import progress_bar
 from explirt.numerics.threads import Threads
 from explirt.rasch import existence
 from explirt.rasch.answers import Answers, locate, require_even_steps, require_groups
-from explirt.rasch.arguments import require_count
 from explirt.rasch.likelihood import Likelihood, estimate
 from explirt.rasch.results import ConditionalRaschResults
 from explirt.rasch.tally import Tally

@@ -44,8 +44,8 @@ class Parameters:
     values, covariance : ndarray
         In the order of ``terms.names()``. A redundant parameter is 0, with no variance.
     thresholds, thresholds_se : ndarray
-    x : ndarray
-        The coordinates.
+    difficulties_se : ndarray
+        For the mean of each item's thresholds.
     origin : float
         The point on the coordinates' scale at which the finite thresholds average 0.
     """
@@ -63,6 +63,8 @@ class Parameters:
         rows = np.pad(centred, ((0, 0), (0, extra)))[:, found.free]
         self.thresholds, spread = _apply(rows, found.x[found.free], covariance, flat)
         self.thresholds_se = np.sqrt(np.diag(spread))
+        sums = np.add.reduceat(np.add.reduceat(spread, structure.first), structure.first, axis=1)
+        self.difficulties_se = np.sqrt(np.diag(sums).clip(0)) / structure.maxima
 
 
 def thresholds_beside(terms: Terms, found: Estimate, overall: np.ndarray) -> np.ndarray:
@@ -81,11 +83,12 @@ def thresholds_beside(terms: Terms, found: Estimate, overall: np.ndarray) -> np.
     return np.where(determined[:, None], np.column_stack([values + (overall - values)[known].mean(), se]), np.nan)
 
 
-def item_params(terms: Terms, thresholds: np.ndarray) -> pd.DataFrame:
-    """Lay thresholds out with a row for each item, after their mean."""
-    structure, index = terms.thresholds, terms.thresholds.index
-    table = np.full((len(structure.items), structure.maxima.max()), np.nan)
-    table[structure.item, structure.score - 1] = thresholds
-    frame = pd.DataFrame(table, structure.items, [f"threshold[{step}]" for step in index.levels[1]])
-    frame.insert(0, "difficulty", np.bincount(structure.item, thresholds) / structure.maxima)
-    return frame
+def item_params(terms: Terms, parameters: Parameters) -> pd.DataFrame:
+    """Lay thresholds out with a row for each item, after their mean, and then their standard errors likewise."""
+    structure = terms.thresholds
+    names = ["difficulty", *(f"threshold[{step}]" for step in structure.index.levels[1])]
+    table = np.full((len(structure.items), 2, len(names)), np.nan)
+    table[structure.item, :, structure.score] = np.column_stack([parameters.thresholds, parameters.thresholds_se])
+    table[:, 0, 0] = np.bincount(structure.item, parameters.thresholds) / structure.maxima
+    table[:, 1, 0] = parameters.difficulties_se
+    return pd.DataFrame(table.reshape(len(table), -1), structure.items, [*names, *(f"{name}_se" for name in names)])

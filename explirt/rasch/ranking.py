@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from explirt.errors import DataWarning, ModelError, listing, require_choice, warn
+from explirt.errors import DataWarning, ModelError, listing, require_choice, require_count, warn
 from explirt.inference.comparison import require_comparable
 from explirt.numerics.jobs import run_jobs
 from explirt.plots import rasch as plots
-from explirt.rasch.arguments import require_count
 from explirt.rasch.item_fit import group_residuals
 from explirt.rasch.population import Population, ranks
 

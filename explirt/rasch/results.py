@@ -2,19 +2,18 @@
 
 from dataclasses import asdict, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from explirt.errors import require_choice
+from explirt.errors import LimitError, ModelError, require_choice, require_count
 from explirt.inference.comparison import Nesting
 from explirt.inference.results import LikelihoodResults, ResultsWrapper
 from explirt.inference.sample import Sample, describe_responses
 from explirt.inference.summary import Summary
 from explirt.rasch import existence, persons, report
 from explirt.rasch.answers import Answers, read_new_answers
-from explirt.rasch.arguments import require_count
 from explirt.rasch.checks import Checks
 from explirt.rasch.fitted import Fitted
 from explirt.rasch.likelihood import Estimate
@@ -22,6 +21,8 @@ from explirt.rasch.parameters import Parameters, item_params
 from explirt.rasch.population import Population
 from explirt.rasch.ranking import Ranking
 from explirt.rasch.terms import Terms, Thresholds
+
+MAX_VALUES = 200_000_000
 
 
 class ConditionalRaschResults(Checks, LikelihoodResults):
@@ -84,8 +85,8 @@ class ConditionalRaschResults(Checks, LikelihoodResults):
         return pd.DataFrame(columns, self.model.terms.thresholds.index)
 
     def item_params(self) -> pd.DataFrame:
-        """Return a row for each item: its ``difficulty``, which is the mean of its thresholds, and those."""
-        return item_params(self.model.terms, self._parameters.thresholds)
+        """Return a row for each item: its ``difficulty``, the mean of its thresholds; those; and ``_se`` columns."""
+        return item_params(self.model.terms, self._parameters)
 
     def scores(self, method: str = "wle", data: Any = None) -> pd.DataFrame:
         """Estimate each person's place on the latent scale.
@@ -132,7 +133,7 @@ class ConditionalRaschResults(Checks, LikelihoodResults):
         """
         return Population.of(self._on_common_scale(), by, weights).table(weights is not None, cluster)
 
-    def plausible_values(self, n: int = 5, *, by: Any = None, weights: Any = None, seed: Any = None) -> pd.DataFrame:
+    def plausible_values(self, n: int = 10, *, by: Any = None, weights: Any = None, seed: Any = None) -> pd.DataFrame:
         """Draw each person's theta from their posterior under `latent_distribution`.
 
         Parameters
@@ -149,7 +150,8 @@ class ConditionalRaschResults(Checks, LikelihoodResults):
         DataFrame
             ``theta_1``, ``theta_2`` and so on, indexed by person.
         """
-        require_count("n", n, 1)
+        if require_count("n", n) * self.n_units > MAX_VALUES:
+            raise LimitError(f"n={n} would make more than {MAX_VALUES:,} values. Take fewer at a time.")
         values = Population.of(self._on_common_scale(), by, weights).plausible_values(n, np.random.default_rng(seed))
         return pd.DataFrame(values, self.model.answers.persons, [f"theta_{draw + 1}" for draw in range(n)])
 
@@ -189,6 +191,10 @@ class ConditionalRaschResults(Checks, LikelihoodResults):
         """Forget the persons and their answers, here and in the model."""
         self._sample, self.model._answers = self.sample, None
         self.__dict__.pop("_fitted", None)
+
+    def predict(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not available: a conditional fit has no distribution of persons to predict from."""
+        raise ModelError("A conditional Rasch model has no predict. Use scores or simulate, or fit it with ei.glmm.")
 
     def _describe_sample(self) -> Sample:
         return describe_responses(self.model.answers.source)

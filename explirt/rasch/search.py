@@ -1,20 +1,20 @@
 """The stepwise search by BIC for DIF and dependence terms."""
 
-import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from explirt.errors import DataError, ExplirtWarning, LimitError, ModelError, listing, warn
+from explirt.numerics.newton import Evaluation, Optimum, maximize
 from explirt.numerics.threads import Threads
 from explirt.rasch import kernels
 from explirt.rasch.fitted import Fitted
 from explirt.rasch.likelihood import Estimate, Likelihood, estimate, invert
-from explirt.rasch.tally import Tally
+from explirt.rasch.tally import Strata, Tally
 from explirt.rasch.term_tests import toggled, two_or_more_groups, with_covariate
 from explirt.rasch.terms import Terms
 from explirt.rasch.trellis import Pair
@@ -22,6 +22,7 @@ from explirt.rasch.trellis import Pair
 # Allowances on a score statistic: factors for a covariance from an earlier step, the larger one before a stage
 # ends, and a constant.
 _DRIFT, _LAST_DRIFT, _SLACK = 1.25, 3.0, 0.5
+_SAMPLE = 300  # Strata that give a pair's covariance to within a few per cent.
 
 _Step = tuple[Pair, Likelihood, Estimate]
 
@@ -80,12 +81,33 @@ def _residuals(current: Likelihood, x: np.ndarray, kind: str) -> Callable[[Pair]
     return lambda pair: by_level[pair[1]][1:, own[pair[0]]].ravel()
 
 
+def _information_rows(larger: Likelihood, x: np.ndarray, new: slice, strata: Strata) -> np.ndarray:
+    """Return one term's rows of the information. For a single row, two gradients cost less than the whole matrix."""
+    if new.stop - new.start > 1:
+        return np.asarray(larger(x, True, strata).information[new])
+    step = np.zeros(len(x))
+    step[new] = 1e-4
+    below, above = (larger(point, False, strata).gradient for point in (x - step, x + step))
+    return np.atleast_2d((below - above) / (2 * step[new]))
+
+
+def _rough_fit(
+    larger: Likelihood, x: np.ndarray, found: Estimate, new: slice, gradient: np.ndarray, rows: np.ndarray
+) -> Optimum:
+    """Come well within `_SLACK` of the maximum by quasi-Newton steps, given the new term's gradient and information."""
+    start, old = Evaluation(found.llf, np.zeros(len(x)), np.empty((len(x), len(x)))), np.delete(np.arange(len(x)), new)
+    start.gradient[new] = gradient
+    start.information[np.ix_(old, old)] = found.information
+    start.information[new], start.information[:, new] = rows, rows.T
+    return maximize(larger, x, tolerance=_SLACK / 200, maxiter=15, reuse=15, at_start=start, max_step=5.0)
+
+
 class _Stage:
     """Adds terms of one kind, each time the one that lowers BIC most.
 
-    Fitting every candidate at every step is slow, so score statistics rule out those that are clearly behind. The
-    gradients of all candidates cost one pass. Their covariances cost a pass each and change little, so they are
-    renewed only for the contenders.
+    Fitting every candidate at every step is slow, so three sieves come first, each dearer than the last: the score
+    statistic with an earlier step's covariance, that with a new covariance, and a rough fit. The gradients of all
+    candidates cost one pass over the data. Their covariances cost a pass each, and change little between steps.
     """
 
     def __init__(self, kind: str, pairs: Sequence[Pair], penalty: float, screen: bool) -> None:
@@ -96,10 +118,27 @@ class _Stage:
     def steps(self, current: Likelihood, found: Estimate) -> Iterator[_Step]:
         """Yield each term added, with the new model and its fit."""
         self.pairs = [pair for pair in self.pairs if pair not in getattr(current.terms, self.kind)]
+        if self.screen and self.pairs:
+            covariance = invert(found.information)[0]
+            for pair, larger, x in self._extensions(current, found, self.pairs.copy()):
+                self._renew(pair, larger, x, covariance)
         while best := self._best(current, found, _DRIFT) or (self.screen and self._best(current, found, _LAST_DRIFT)):
             yield best
             pair, current, found = best
             self.pairs.remove(pair)
+
+    def _extensions(
+        self, current: Likelihood, found: Estimate, pairs: Iterable[Pair]
+    ) -> Iterator[tuple[Pair, Likelihood, np.ndarray]]:
+        """Yield the model with each term added, and strike off the pairs that make a component too large."""
+        for pair in pairs:
+            try:
+                yield pair, *toggled(current, found.x, self.kind, pair)
+            except LimitError:
+                if self.kind == "dif":
+                    raise
+                self.pairs.remove(pair)
+                self.too_large.append(pair)
 
     def _hope(self, pair: Pair, gradient: np.ndarray, drift: float) -> float:
         """Return a generous guess at the fall in BIC.
@@ -107,40 +146,45 @@ class _Stage:
         The likelihood ratio equals the score statistic when the Newton step is short, and reaches twice that when a
         step of 1 empties a cell. The cubic lies above that curve.
         """
-        if pair not in self.covariances:
+        if not self.screen:
             return np.inf
         covariance, df = self.covariances[pair]
         step = covariance @ gradient
         length = min(np.ptp(np.append(step, 0.0)), 1.0)
         return float(drift * (1 + length / 3 + length**3) * (gradient @ step) + _SLACK - self.penalty * df)
 
-    def _renew(self, pair: Pair, larger: Likelihood, x: np.ndarray, covariance: np.ndarray) -> None:
-        """Find the covariance of a term's estimates, given that of the current model's."""
-        information, new = larger(x).information, larger.terms.blocks[self.kind, pair]
-        cross = np.delete(information[new], new, axis=1)
-        inverse, flat = invert(information[new, new] - cross @ covariance @ cross.T)
+    def _samples(self, likelihood: Likelihood) -> bool:
+        """Whether covariances come from a sample of the strata: scattered missing answers make one for each person."""
+        return self.kind == "dependence" and len(likelihood.tally.strata.group) > _SAMPLE
+
+    def _renew(self, pair: Pair, larger: Likelihood, x: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """Keep the covariance of a term's estimates, given the current model's; return its rows of the information."""
+        strata, new = larger.tally.strata, larger.terms.blocks[self.kind, pair]
+        if self._samples(larger):
+            strata = strata.sample(strata.answered[:, pair].all(axis=1), _SAMPLE)
+        rows = _information_rows(larger, x, new, strata)
+        cross = np.delete(rows, new, axis=1)
+        inverse, flat = invert(rows[:, new] - cross @ covariance @ cross.T)
         self.covariances[pair] = inverse, len(inverse) - flat.shape[1]
+        return rows
 
     def _best(self, current: Likelihood, found: Estimate, drift: float) -> _Step | None:
         if not self.pairs:
             return None
         gradient, covariance = _residuals(current, found.x, self.kind), invert(found.information)[0]
-        queue = sorted((-self._hope(pair, gradient(pair), drift), pair, self.screen) for pair in self.pairs)
-        best, lead, extended = None, 0.0, lru_cache(32)(partial(toggled, current, found.x, self.kind))
-        while queue and -queue[0][0] > lead:
-            _, pair, stale = heapq.heappop(queue)
-            try:
-                larger, x = extended(pair)
-            except LimitError:
-                if self.kind == "dif":
-                    raise
-                self.pairs.remove(pair)
-                self.too_large.append(pair)
-                continue
-            if stale:
-                self._renew(pair, larger, x, covariance)
-                heapq.heappush(queue, (-self._hope(pair, gradient(pair), 1.0), pair, False))
-                continue
+        hopes = {pair: self._hope(pair, gradient(pair), drift) for pair in self.pairs}
+        best, lead = None, 0.0
+        contenders = takewhile(lambda pair: hopes[pair] > lead, sorted(hopes, key=lambda pair: -hopes[pair]))
+        for pair, larger, x in self._extensions(current, found, contenders):
+            if self.screen:
+                rows = self._renew(pair, larger, x, covariance)
+                if self._hope(pair, gradient(pair), _DRIFT if self._samples(larger) else 1.0) <= lead:
+                    continue
+                rough = _rough_fit(larger, x, found, larger.terms.blocks[self.kind, pair], gradient(pair), rows)
+                fall = 2 * (rough.evaluation.value - found.llf) - self.penalty * self.covariances[pair][1]
+                if rough.converged and fall + _SLACK <= lead:
+                    continue
+                x = rough.x
             other = estimate(larger, x)
             df = other.rank - found.rank
             if df > 0 and (fall := 2 * (other.llf - found.llf) - self.penalty * df) > lead + 1e-6:

@@ -95,12 +95,12 @@ def require_adjustment(method: str) -> None:
 
 
 def with_adjusted(frame: pd.DataFrame, method: str) -> pd.DataFrame:
-    """Put an ``adjusted`` column after each ``pvalue`` column; all the frame's tests are one family."""
+    """Put a ``pvalue_adj`` column after each ``pvalue`` column; all the frame's tests are one family."""
     names = [name for name in frame.columns if name.endswith("pvalue")]
     pvalues = frame[names].to_numpy(float, copy=True)
     if (tested := ~np.isnan(pvalues)).any():
         pvalues[tested] = multipletests(pvalues[tested], method=method)[1]
     frame = frame.copy()
     for name, column in zip(names, pvalues.T, strict=True):
-        frame.insert(frame.columns.get_loc(name) + 1, name.replace("pvalue", "adjusted"), column)
+        frame.insert(frame.columns.get_loc(name) + 1, f"{name}_adj", column)
     return frame

@@ -39,6 +39,19 @@ class Strata:
         score = np.arange(first_cell[-1]) - np.repeat(first_cell[:-1], sizes)
         return replace(self, first_cell=first_cell, score=score, count=np.ones(len(score)))
 
+    def sample(self, eligible: np.ndarray, size: int) -> "Strata":
+        """Draw systematically from the eligible strata, by their persons, and weigh the draws to stand for all."""
+        persons = np.bincount(self.stratum, self.count) * eligible
+        if eligible.sum() <= size:
+            weight = eligible.astype(float)
+        else:
+            step = persons.sum() / size
+            weight = np.diff(np.round(np.cumsum(persons) / step), prepend=0) * step / np.maximum(persons, 1)
+        kept, cells = weight > 0, weight[self.stratum] > 0
+        first_cell = np.append(0, np.cumsum(np.diff(self.first_cell)[kept]))
+        count = self.count * weight[self.stratum]
+        return Strata(self.answered[kept], self.group[kept], first_cell, self.score[cells], count[cells])
+
 
 class Tally:
     """Counts for some of the persons.

@@ -133,7 +133,7 @@ def dependence_tests(fitted: Fitted, within: Any, method: str, threads: Threads,
     answers, pairs = fitted.answers, candidate_pairs(fitted.answers, within)
     if method != "kelderman":
         pairs = sorted([*pairs, *((second, first) for first, second in pairs)])
-    index = pd.MultiIndex.from_arrays([answers.items[side] for side in np.array(pairs).T], names=["first", "second"])
+    index = pd.MultiIndex.from_arrays([answers.items[side] for side in np.array(pairs).T], names=["item_1", "item_2"])
     if method != "kelderman":
         return _table_tests(method, _pair_tables(answers, pairs), index)
     current = Likelihood(fitted.terms, Tally(answers, fitted.levels), threads)

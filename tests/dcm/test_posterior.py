@@ -94,6 +94,12 @@ def test_discrimination_agrees_with_maximum_likelihood(posterior):
     assert (abs(found["mean"] - expected.difference) < expected.se).all()
 
 
+def test_intervals_and_covariances_have_the_names_of_other_fits(posterior):
+    table = posterior.summary_frame(0.1)
+    np.testing.assert_allclose(posterior.conf_int(0.1)[[0, 1]], table[["lower", "upper"]])
+    np.testing.assert_allclose(np.diag(posterior.cov_params()), table["sd"] ** 2)
+
+
 def test_short_runs_warn():
     with pytest.warns(ConvergenceWarning, match="effective sample size|R-hat"):
         short = ei.DCM(DATA, Q, "dina").fit_bayes(draws=30, tune=50, chains=1, seed=0)

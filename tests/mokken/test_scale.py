@@ -108,6 +108,7 @@ def test_row_order_item_order_and_coding_do_not_matter():
     for other in [
         shuffled.assign(item=shuffled["item"].cat.reorder_categories(table.columns[::-1]), y=shuffled["y"] - 1.0),
         data.assign(y=words),
+        data.assign(y=data["y"] * 12.5),
         data.assign(y=data["y"].astype("UInt8"), item=data["item"].astype("string")).set_axis([0] * len(data)),
         pl.from_pandas(data.astype({"item": str})),
     ]:
@@ -236,7 +237,7 @@ def test_reverse_keyed_items_are_named(flipped):
     [
         (lambda t: mokken(t.assign(i2=1)), DataError, "'i2' are constant"),
         (lambda t: mokken(t.assign(i2=t["i2"].replace(2, 9))), DataError, "jumps from 2 to 9"),
-        (lambda t: mokken(t / 2), DataError, "whole scores"),
+        (lambda t: mokken(t**0.5), DataError, "evenly spaced scores"),
         (lambda t: mokken(t, items=["i0"]), DataError, "two items"),
         (lambda t: mokken(t, items=["i0", "x"]), DataError, "'x' are not among"),
         (lambda t: ei.Mokken(ei.to_long(t.assign(i1=np.nan), dropna=False)), DataError, "'i1' have only missing"),
@@ -247,7 +248,7 @@ def test_reverse_keyed_items_are_named(flipped):
         (lambda t: mokken(t).select_items(seed="x"), ModelError, "seed='x'"),
         (lambda t: mokken(t).summary([0.3, 0.4]), ModelError, "one number"),
         (lambda t: mokken(t).step_functions(["i0", "i1"]), DataError, "one label"),
-        (lambda t: mokken(t * 1e30), DataError, "jumps from"),
+        (lambda t: mokken(t**2 * 1e30), DataError, "jumps from"),
         (lambda t: mokken(simulate(200, 41, np.linspace(-5, 5, 100))), LimitError, "4100 steps"),
         (lambda t: mokken(simulate(200, 11, np.linspace(-5, 5, 100))).non_intersection(), LimitError, "restscore"),
         (lambda t: mokken(simulate(100, 301, [0])).conditional_association(), LimitError, "300 items"),

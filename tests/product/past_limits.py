@@ -55,6 +55,7 @@ JOBS = {
     "M2": lambda: rasch(1500).m2(),
     "local dependence": lambda: rasch(20_000).local_dependence(),
     "conditional thresholds": lambda: ei.ConditionalRasch(noise(30, 20_000)).fit(),
+    "conditional plausible values": lambda: ei.ConditionalRasch(noise(500, 5)).fit().plausible_values(10**6),
     "dependence component": dense_dependence,
     "classes": lambda: diagnostic(np.eye(40)),
     "attributes": lambda: diagnostic(np.eye(100)),

@@ -56,7 +56,9 @@ def use_everything(fit):
         lambda: fit.andersen_test("group").thresholds,
         lambda: fit.martin_loef_test("half"),
         lambda: fit.item_table("group"),
+        fit.local_dependence,
         lambda: fit.local_dependence("mantel_haenszel"),
+        lambda: fit.stepwise("group"),
         lambda: fit.latent_distribution("group", weights="w"),
         lambda: fit.plausible_values(2, by="group", seed=1),
         lambda: fit.ranking("group").extremes(),
@@ -67,4 +69,4 @@ def use_everything(fit):
 
 
 def test_a_sample_of_hard_fits():
-    assert {check(seed) for seed in range(30)} >= {"finite", "supremum", "no estimates"}
+    assert {check(seed) for seed in [*range(30), 860]} >= {"finite", "supremum", "no estimates"}

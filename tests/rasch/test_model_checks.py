@@ -123,7 +123,7 @@ def test_the_search_within_sets_and_without_screening():
 
 def test_the_item_table_adjusts_over_all_its_tests():
     fit = ei.ConditionalRasch(dependent_data(400, 1)).fit()
-    raw = [fit.item_fit().filter(like="pvalue")]
+    raw = [fit.item_fit().filter(regex="pvalue$")]
     raw += [fit.dif("group", method)["pvalue"] for method in ("mantel_haenszel", "kelderman")]
     expected = stats.false_discovery_control(pd.concat(raw, axis=1), axis=None)
     np.testing.assert_allclose(fit.item_table("group").filter(regex="_p$").to_numpy().ravel(), expected)
@@ -134,7 +134,7 @@ def test_mantel_haenszel_for_a_pair_is_dif_by_the_second_item():
     second = data[data["item"] == "i2"].set_index("person")["y"]
     as_dif = ei.ConditionalRasch(data[data["item"] != "i2"]).fit().dif(second, "mantel_haenszel").loc["i1"]
     as_pair = ei.ConditionalRasch(data).fit().local_dependence("mantel_haenszel").loc[("i1", "i2")]
-    np.testing.assert_allclose(as_pair.drop("adjusted"), as_dif.drop("adjusted"))
+    np.testing.assert_allclose(as_pair.drop("pvalue_adj"), as_dif.drop("pvalue_adj"))
 
 
 def test_tests_have_their_null_means_with_booklets():
@@ -154,3 +154,15 @@ def test_group_thresholds_are_those_of_separate_fits():
     table = ei.ConditionalRasch(data).fit().andersen_test("group").thresholds
     alone = ei.ConditionalRasch(data[data["group"] == "b"]).fit().thresholds()
     np.testing.assert_allclose(table.loc["b", ["estimate", "se"]], alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("top", [1, 2])
+def test_the_search_on_a_sample_of_strata_takes_the_same_steps(top, monkeypatch):
+    data = simulated(1500, 7, top, missing=0.25)
+    apart = data["item"] == np.array(["i5", "i6"])[data["person"] % 2]  # A pair that nobody answers.
+    twin = data[data["item"] == "i1"].sample(frac=0.3, random_state=0).assign(item="i2")
+    fit = ei.ConditionalRasch(pd.concat([twin, data[~apart]]).drop_duplicates(["person", "item"])).fit()
+    monkeypatch.setattr("explirt.rasch.search._SAMPLE", 20)
+    path = fit.stepwise().path
+    assert path.loc[1, ["item", "other"]].to_list() == ["i1", "i2"]
+    pd.testing.assert_frame_equal(path, fit.stepwise(screen=False).path)

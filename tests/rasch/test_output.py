@@ -81,3 +81,10 @@ def test_plots_show_the_numbers_and_keep_labels_as_text():
     other = ranking.on_subsets("half")[0]
     assert ranking.plot_against(other[::-1], axes[3]).collections[0].get_offsets()[:, 1].tolist() == other.tolist()
     figure.savefig(io.BytesIO(), dpi=30)
+
+
+def test_item_parameters_have_the_errors_of_their_contrasts():
+    fit = ei.ConditionalRasch(simulated(400, 4, top=2)).fit()
+    row, own = fit.item_params().loc["i2"], fit.params.index.str.startswith("threshold[i2")
+    mean = fit.t_test(own / 2)
+    np.testing.assert_allclose(row, [mean.effect.item(), *fit.params[own], mean.sd.item(), *fit.bse[own]])

@@ -9,7 +9,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from explirt.design.design import Design
 from explirt.design.table import label_text
-from explirt.errors import DataError, DataWarning, IdentificationWarning, ModelError, listing, warn
+from explirt.errors import IdentificationWarning, ModelError, listing, warn
 from explirt.inference.sampling import Sampling
 from explirt.measurement.dif_effects import effect_sizes
 from explirt.measurement.dif_likelihood import Point, Survey
@@ -19,7 +19,6 @@ from explirt.measurement.rows import person_weights
 from explirt.numerics.progress import progress_bar
 
 ADJUSTMENTS = ("holm", "bonferroni", "fdr_bh", "fdr_by")
-_SMALL_GROUP = 30
 _KINDS = {"": "joint", "uniform_": "uniform", "nonuniform_": "nonuniform"}
 
 
@@ -32,30 +31,6 @@ class Request(NamedTuple):
     purify: float | None
     adjust: str
     progress: bool | None
-
-
-def read_groups(design: Design, by: Any, reference: Any) -> tuple[np.ndarray, pd.Index]:
-    """Give each person's group, with the reference as 0 and -1 for none, and the groups' labels."""
-    table, unit = design.table, design.recipe.roles.unit
-    column = table.add(by, "by=")
-    table.require_constant(by, unit, "by=")
-    group, labels = column.codes[design.units.first], column.labels
-    if len(labels) < 2:
-        raise DataError(f"Column {by!r} has fewer than two groups among the fitted persons. Choose another column.")
-    if reference is not None:
-        if not pd.api.types.is_hashable(reference) or reference not in labels:
-            raise ModelError(f"reference={reference!r} is not a group of {by!r}, which has {listing(labels)}.")
-        order = np.argsort(labels != reference, kind="stable")
-        group, labels = np.append(np.argsort(order), -1)[group], labels[order]
-    lacking, *sizes = np.bincount(group + 1, design.counts)
-    if np.median(sizes) < 5:
-        raise DataError(f"Column {by!r} has {len(labels)} values, most with under 5 persons. Cut it into groups.")
-    if lacking:
-        warn(f"{lacking:.0f} persons have no value of {by!r}, and are left out of the DIF tests.", DataWarning)
-    if len(small := labels[np.less(sizes, _SMALL_GROUP)]):
-        message = f"The groups {listing(small)} of {by!r} have under {_SMALL_GROUP} persons, so the p-values are rough."
-        warn(f"{message} Merge small groups.", DataWarning)
-    return group, labels
 
 
 def require_separable_effects(design: Design) -> None:

@@ -122,9 +122,8 @@ def _sums_of_rows(fitted: FittedDesign, items: Items, rule: Rule, group: np.ndar
         moments = items.curves.moments(np.full(len(rows), own), centre[:, None] + sd[:, None] * z)
         mean, variance = (observed.trials[outcome] * moment for moment in moments)
         squares = (observed.y[outcome] - mean) ** 2
-        for total, values in zip(
-            sums, (variance > 0, squares, variance, squares / np.maximum(variance, 1e-300)), strict=True
-        ):
+        by_row = variance > 0, squares, variance, squares / np.maximum(variance, 1e-300)
+        for total, values in zip(sums, by_row, strict=True):
             total[:, j] += np.bincount(group[person], weights[person] * (values @ shares), len(total))
     return sums
 
@@ -135,11 +134,10 @@ def residual_fit(fitted: FittedDesign, scale: LatentScale, items: Items, rule: R
         sums = _sums_of_rows(fitted, items, rule, group)
     else:
         grid = _common_grid(fitted, scale, items)
-        counts = (
-            _tilted_counts(fitted, items, rule, group)
-            if grid is None
-            else _exact_counts(fitted, scale, items, grid, group)
-        )
+        if grid is None:
+            counts = _tilted_counts(fitted, items, rule, group)
+        else:
+            counts = _exact_counts(fitted, scale, items, grid, group)
         sums = _sums_of_counts(counts, items, group.max() + 1)
     total, squares, variance, standardised, *curves = sums.reshape(len(sums), -1)
     with np.errstate(divide="ignore", invalid="ignore"):

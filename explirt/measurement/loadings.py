@@ -15,7 +15,7 @@ def _standardise(items: Items, covariance: np.ndarray, residual_variance: float 
         raise ModelError(f"The {family.name} family has no latent response to standardise. Use item_params().")
     if residual_variance is None:
         residual_variance = LINK_VARIANCE.get(family.link) or float(family.to_natural(items.curves.own)[0])
-    if isinstance(residual_variance, bool | str) or not 0 < residual_variance < np.inf:
+    if not (pd.api.types.is_number(residual_variance) and 0 < residual_variance < np.inf):
         raise ModelError(f"residual_variance={residual_variance!r} must be a positive number.")
     common = np.sum(items.slopes @ covariance * items.slopes, axis=1)
     return np.asarray(items.slopes / np.sqrt(common + residual_variance)[:, None])

@@ -78,11 +78,8 @@ def _add_series(sums: m2.MomentSums, moments: MomentList, stratum: Stratum, seri
     # On the axis after the categories: P, P', P'', and the derivatives of P in its set's own coefficients.
     table = np.concatenate([np.stack([p, p * d1, p * (d2 + d1 * d1)], axis=3), in_own], axis=3)
     functions = item_functions(size)
-    singles = np.einsum(
-        "fjkl,ka->jfal",
-        series.each(table.reshape(n_kinds, n_items, -1, p.shape[-1])).reshape(table.shape[:4]),
-        functions,
-    )
+    expectations = series.each(table.reshape(n_kinds, n_items, -1, p.shape[-1])).reshape(table.shape[:4])
+    singles = np.einsum("fjkl,ka->jfal", expectations, functions)
     score = np.einsum("fjklq,k->fjlq", table, functions[:, 0])
     terms = series.coefficients(score)
     with_score = series.pairs(terms, terms[..., :1])[..., 0]

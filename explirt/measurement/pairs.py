@@ -73,10 +73,8 @@ class Series:
     def pairs_by_kind(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Give `pairs` of one function on each side without the sum, as items by kinds by items."""
         powers = self.correlations[..., None] ** np.arange(len(self.basis))
-        products = np.einsum(
-            "jfn,fkn,jkn->jfk",
-            *(np.ascontiguousarray(x) for x in ((left * self.weights).T, np.moveaxis(right, 0, 2), powers)),
-        )
+        factors = (left * self.weights).T, np.moveaxis(right, 0, 2), powers
+        products = np.einsum("jfn,fkn,jkn->jfk", *map(np.ascontiguousarray, factors))
         return np.asarray(products * self.joint[:, None])
 
 

@@ -23,16 +23,24 @@ def sobol(n_points: int, n_dims: int) -> np.ndarray:
     return np.asarray(stats.qmc.Sobol(n_dims, seed=0).random(n_points) + 2.0**-31)
 
 
+def factor_line(items: Items, population: Population, factor: str | None) -> tuple[int, np.ndarray]:
+    """Find a factor, by default theta or the first, and how far each factor is expected to move with a unit of it."""
+    names, within = items.factors, population.within
+    if factor is None:
+        factor = "theta" if "theta" in names else names[0]
+    require_choice("factor", factor, names)
+    k = names.index(factor)
+    return k, within[k] / within[k, k] if within[k, k] > 0 else np.eye(len(names))[k]
+
+
 def _along(items: Items, population: Population, theta: Any, factor: str | None) -> tuple[pd.Index, Any, Any, Any]:
     """Move along one factor, with the others where they are expected to be.
 
     Returns the places, the information about each item's predictor there, the predictors' slopes on the factor, and
     their slopes on what remains of the others, in independent standard units.
     """
-    names, (mean, within, between) = items.factors, population
-    factor = ("theta" if "theta" in names else names[0]) if factor is None else factor
-    require_choice("factor", factor, names)
-    k = names.index(factor)
+    k, line = factor_line(items, population, factor)
+    factor, (mean, within, between) = items.factors[k], population
     if theta is None:
         theta = mean[k] + np.linspace(-4, 4, 81) * (np.sqrt(within[k, k] + between[k, k]) or 1.0)
     try:
@@ -41,7 +49,6 @@ def _along(items: Items, population: Population, theta: Any, factor: str | None)
         places = np.array([np.nan])
     if places.ndim > 1 or not len(places) or not np.isfinite(places).all():
         raise DataError(f"theta= takes one or more finite numbers, which are places on {factor!r}.")
-    line = within[k] / within[k, k] if within[k, k] > 0 else np.eye(len(names))[k]
     values, vectors = np.linalg.eigh(within - np.outer(line, within[k]))
     eta = items.predictor(mean + np.outer(places - mean[k], line))
     rest = items.slopes @ (vectors * np.sqrt(np.maximum(values, 0)))
@@ -66,12 +73,8 @@ def total_information(items: Items, population: Population, theta: Any, factor: 
 
 def expected_error(fitted: FittedDesign) -> np.ndarray:
     """Average the diagonal of (I(theta) + Sigma^-1)^-1 over theta and the persons, each with their own items."""
-    design, observed, curves, (roots, which) = (
-        fitted.design,
-        observed_of(fitted.design),
-        Curves.of(fitted),
-        person_roots(fitted),
-    )
+    design, observed, curves = fitted.design, observed_of(fitted.design), Curves.of(fitted)
+    roots, which = person_roots(fitted)
     k, profile = roots.shape[1], design.profiles.codes[design.units.first]
     points, order = sobol(_DRAWS, k + 1), np.argsort(fitted.patterns.form[fitted.patterns.of_unit], kind="stable")
     weights = np.cumsum(person_weights(design)[0][order])
@@ -97,9 +100,8 @@ def reliability(fitted: FittedDesign, population: Population, scores: pd.DataFra
     """Give each factor's marginal reliability, and the empirical one of the scores that are finite."""
     estimates, errors = np.hsplit(scores.to_numpy(), 2)
     used = np.isfinite(estimates) & np.isfinite(errors)
-    estimates, errors, weights = (
-        np.where(used, x, 0) for x in (estimates, errors, person_weights(fitted.design)[0][:, None])
-    )
+    estimates, errors = np.where(used, estimates, 0), np.where(used, errors, 0)
+    weights = used * person_weights(fitted.design)[0][:, None]
     variance = np.diag(population.within + population.between)
     with np.errstate(divide="ignore", invalid="ignore"):
         weights = weights / weights.sum(axis=0)

@@ -48,11 +48,8 @@ def sum_score_table(fitted: FittedDesign, scale: LatentScale, items: Items, pers
             "meaning. Name the other items with items=, or use scores()."
         )
     (roots, which), total = person_roots(fitted), np.zeros(())
-    means, weights, which = (
-        scale.prior_means(fitted)[persons],
-        person_weights(fitted.design)[0][persons],
-        which[persons],
-    )
+    means, weights = scale.prior_means(fitted)[persons], person_weights(fitted.design)[0][persons]
+    which = which[persons]
     for r in np.unique(which):
         places, shares = means[which == r], weights[which == r] / weights.sum()
         # A cluster of the persons' normal distributions is taken as one normal, with the same mean and covariance.

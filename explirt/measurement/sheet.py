@@ -8,7 +8,7 @@ import pandas as pd
 
 from explirt.design.design import Design
 from explirt.design.fitted import FittedDesign
-from explirt.errors import DataError, LimitError, ModelError, listing
+from explirt.errors import LimitError, ModelError, listing
 from explirt.measurement.items import Curves
 from explirt.measurement.nodes import NormalItems, cluster
 from explirt.measurement.rows import observed_of, person_weights
@@ -18,21 +18,6 @@ from explirt.measurement.scores import person_roots
 MAX_CELLS = 200_000_000
 MAX_STRATA = 500
 _MOST_CLUSTERS, _CLUSTER_SPREAD = 64, 0.1
-
-
-def person_groups(design: Design, by: str | None) -> tuple[np.ndarray, pd.Index]:
-    """Give each person's level of a column, and the levels; all are in one group without it."""
-    if by is None:
-        return np.zeros(len(design.units.first), int), pd.Index([""])
-    if not isinstance(by, str):
-        raise ModelError(f"by= takes the name of one column, not {type(by).__name__}.")
-    column = design.table.add(by, "by=")
-    if column.codes.min() < 0:
-        raise DataError(f"Column {by!r}, named in by=, has missing values. Give each person a group.")
-    if len(column.labels) > MAX_STRATA:
-        raise LimitError(f"by= takes at most {MAX_STRATA} groups, and {by!r} has {len(column.labels)}. Merge some.")
-    design.table.require_constant(by, design.recipe.roles.unit, "by=")
-    return column.codes[design.units.first].astype(int), column.labels.rename(by)
 
 
 def spread_out(design: Design, values: np.ndarray, blank: float, what: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from explirt.inference.sampling import Sampling, read_sampling
 from explirt.measurement import dif
 from explirt.measurement.dif_model import Widened
 from explirt.measurement.dif_tests import Tester
-from explirt.measurement.scale import require_person_factors
+from explirt.measurement.groups import compared_groups
 from explirt.models.scoring import Scoring
 from explirt.numerics.threads import Threads
 
@@ -21,7 +21,7 @@ class GroupComparison(Scoring):
 
     def dif(
         self,
-        by: str,
+        by: str | pd.Series,
         method: str = "score",
         *,
         items: Any = None,
@@ -40,8 +40,9 @@ class GroupComparison(Scoring):
 
         Parameters
         ----------
-        by : str
-            A column of the fitted data that holds each person's group. The model need not use it.
+        by : str or Series
+            A column of the fitted data that holds each person's group, or the groups indexed by person as `scores`
+            is. The model need not use them.
         method : {"score", "lr"}
             Score tests need one fit for all items; likelihood-ratio tests refit for each.
         items : list, optional
@@ -72,7 +73,7 @@ class GroupComparison(Scoring):
 
     def dif_effects(
         self,
-        by: str,
+        by: str | pd.Series,
         method: str = "score",
         *,
         items: Any = None,
@@ -97,11 +98,13 @@ class GroupComparison(Scoring):
             score over the group's abilities. ``intercept`` and ``slope`` give the group's own curve, and ``mean`` and
             ``sd`` its abilities, along the direction that the item measures.
         """
+        if adjust != "holm" and not purify:
+            raise ModelError("The effects have no p-values, so adjust= is used only with purify=True.")
         return self._screen(by, method, items, anchors, purify, alpha, reference, adjust, n_jobs, progress)[1]
 
     def _screen(
         self,
-        by: str,
+        by: str | pd.Series,
         method: str,
         items: Any,
         anchors: Any,
@@ -117,13 +120,12 @@ class GroupComparison(Scoring):
         require_choice("purify", purify, [False, True])
         if alpha is not None and not (purify and isinstance(alpha, float) and 0 < alpha < 1):
             raise ModelError(f"alpha={alpha!r} must lie between 0 and 1, and is used only with purify=True.")
-        fitted = self.on()
-        require_person_factors(fitted, "dif()")
+        fitted = self._with_persons("dif()")
         design, view = fitted.design, self.item_view
         if len(view) < 2:
             raise ModelError("dif() matches persons on the other items, so it needs at least two.")
         dif.require_separable_effects(design)
-        group, labels = dif.read_groups(design, by, reference)
+        group, labels = compared_groups(design, by, reference)
         survey = dif.read_survey(design, self._dif_sampling(), group, labels)
         anchored, chosen = (
             range(len(view)) if given is None else view.labels.get_indexer(view.take(given).labels).tolist()

@@ -1,14 +1,14 @@
 """Whether the model fits: as a whole, item by item, person by person and pair by pair."""
 
-import numbers
-
 import numpy as np
 import pandas as pd
 
 from explirt.design.fitted import FittedDesign
 from explirt.engine.rules import LAPLACE
 from explirt.errors import AccuracyWarning, DataWarning, LimitError, ModelError, require_choice, warn
+from explirt.inference.intervals import require_alpha
 from explirt.measurement.dependence import dependence_frame, q3
+from explirt.measurement.groups import person_groups
 from explirt.measurement.item_fit import residual_fit
 from explirt.measurement.likelihood_scores import likelihood_scores
 from explirt.measurement.m2 import M2Test, require_size
@@ -16,7 +16,7 @@ from explirt.measurement.model_fit import Derivatives, limited_information
 from explirt.measurement.person_fit import person_fit
 from explirt.measurement.rows import person_weights
 from explirt.measurement.s_x2 import s_x2
-from explirt.measurement.sheet import Sheet, person_groups, why_not_scored
+from explirt.measurement.sheet import Sheet, why_not_scored
 from explirt.models.scoring import METHODS, Scoring
 from explirt.numerics.threads import Threads
 
@@ -40,7 +40,7 @@ class FitStatistics(Scoring):
             return likelihood_scores(fitted, method == "wle")[0]
         return fitted.moments(self.posterior_rule(fitted) if method == "eap" else LAPLACE)[0]
 
-    def m2(self, alpha: float = 0.1, by: str | None = None) -> M2Test:
+    def m2(self, alpha: float = 0.1, by: str | pd.Series | None = None) -> M2Test:
         """Test the model against the moments of single items and pairs: M2 for binary items, and C2 for others.
 
         Each moment is taken over the persons who saw its items, with their weights and covariates. Responses must be
@@ -50,8 +50,8 @@ class FitStatistics(Scoring):
         ----------
         alpha : float
             One minus the level of the RMSEA's interval.
-        by : str, optional
-            A column of persons' groups, each tested on its own moments. By default these are the groups of
+        by : str or Series, optional
+            Persons' groups, as for `dif`, each tested on its own moments. By default these are the groups of
             ``gr(by=)``, and without that term all persons are pooled.
 
         Returns
@@ -59,21 +59,22 @@ class FitStatistics(Scoring):
         M2Test
             ``statistic``, ``df`` and ``pvalue``, with the RMSEA and its interval, SRMSR, CFI and TLI.
         """
+        require_alpha(alpha)
         design, recipe = self._with_persons("M2").design, self.model.recipe
         require_size(len(design.items[1]))
         groups = [term.bar.by for term in recipe.terms if term.bar.by and recipe.is_integrated(term)]
         group = person_groups(design, groups[0] if by is None and groups else by)[0]
         return limited_information(self._sheet(group, "M2"), self._derivatives(), alpha)
 
-    def item_fit(self, by: str | None = None, min_expected: float = 1.0) -> pd.DataFrame:
+    def item_fit(self, by: str | pd.Series | None = None, min_expected: float = 1.0) -> pd.DataFrame:
         """Judge each item by S-X2, infit, outfit and the RMSD.
 
         A statistic that does not suit the model is left out, with a warning that says why.
 
         Parameters
         ----------
-        by : str, optional
-            A column of persons' groups, such as countries, in each of which the items are judged.
+        by : str or Series, optional
+            Persons' groups, as for `dif`, such as countries, in each of which the items are judged.
         min_expected : float
             S-X2 merges score groups and categories until each cell expects this many persons.
 
@@ -85,11 +86,7 @@ class FitStatistics(Scoring):
             ``outfit`` are mean squares, near 1 for an item that fits. ``rmsd`` is the root mean square gap between
             the observed and the model's category curves, and ``mean_deviation`` that of the score, with its sign.
         """
-        if (
-            isinstance(min_expected, bool)
-            or not isinstance(min_expected, numbers.Real)
-            or not 0 < min_expected < np.inf
-        ):
+        if not (pd.api.types.is_number(min_expected) and 0 < min_expected < np.inf):
             raise ModelError(f"min_expected={min_expected!r} must be a positive number.")
         fitted, items = self._with_persons("item_fit()"), self.item_view
         design, (group, labels) = fitted.design, person_groups(fitted.design, by)

@@ -10,12 +10,13 @@ from explirt.design.fitted import FittedDesign
 from explirt.engine.rules import LAPLACE
 from explirt.errors import ModelError, require_choice
 from explirt.measurement import loadings, precision
+from explirt.measurement.groups import person_groups
 from explirt.measurement.items import Curves, Items, view_items
 from explirt.measurement.likelihood_scores import likelihood_scores
 from explirt.measurement.scale import LatentScale, learn_scale, require_person_factors
 from explirt.measurement.score_tables import sum_score_table
 from explirt.measurement.scores import Population, describe_population, posterior_places, score_frame
-from explirt.measurement.sheet import person_groups, why_not_scored
+from explirt.measurement.sheet import why_not_scored
 from explirt.models.estimates import GLMMEstimates
 
 METHODS = ("eap", "map", "ml", "wle")
@@ -131,15 +132,15 @@ class Scoring(GLMMEstimates):
         variances = np.sum(weights @ covariance * weights, axis=2)
         return score_frame(fitted.design.unit_labels, list(frame.index), places @ weights.T, variances)
 
-    def sum_score_table(self, items: Any = None, by: str | None = None) -> pd.DataFrame:
+    def sum_score_table(self, items: Any = None, by: str | pd.Series | None = None) -> pd.DataFrame:
         """Convert sum scores to the latent scale: the posterior mean and SD given the sum alone.
 
         Parameters
         ----------
         items : list, optional
             The items that are summed, such as one booklet's; all by default. Each counts its categories from 0.
-        by : str, optional
-            A column of persons' groups, each of which gets a table under its own latent distribution. By default
+        by : str or Series, optional
+            Persons' groups, as for `dif`, each of which gets a table under its own latent distribution. By default
             the distribution is that of all the fitted persons.
 
         Returns

@@ -107,13 +107,13 @@ def plot_information(
     return ax
 
 
-def plot_dif(result: Any, by: str, item: Any, *, ax: Any = None, **options: Any) -> Any:
+def plot_dif(result: Any, by: Any, item: Any, *, ax: Any = None, **options: Any) -> Any:
     """Draw one item's expected score in each group, on the scale that the other items set.
 
     Parameters
     ----------
     result : GLMMResults
-    by : str
+    by : str or Series
     item : label
     ax : matplotlib Axes, optional
     **options
@@ -141,7 +141,7 @@ def plot_dif(result: Any, by: str, item: Any, *, ax: Any = None, **options: Any)
     if len(y) == 2:
         ax.fill_between(x, *y, alpha=0.15, linewidth=0)
     ax.set(xlabel=reading.axis_name(view), ylabel=reading.score_name(result, view), title=short(view.labels[0], 50))
-    ax.legend(title=short(by, 24), **_BESIDE)
+    ax.legend(title=short(effects.index.name, 24), **_BESIDE)
     _limit_scores(ax, view)
     return ax
 

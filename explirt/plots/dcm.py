@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from explirt.errors import LimitError, ModelError, listing
-from explirt.plots.axes import get_axes, literal
+from explirt.plots.axes import get_axes, literal, short
 
 _MOST_CLASSES = 16
 _MOST_ROWS = 300
@@ -30,7 +30,7 @@ def _choose(table: pd.DataFrame, labels: Any, argument: str) -> pd.DataFrame:
 
 
 def _label_columns(ax: Any, labels: Any) -> None:
-    texts = [literal(label) for label in labels]
+    texts = [short(label, 24) for label in labels]
     crowded = max(map(len, texts)) * len(texts) > 48
     ax.set_xticks(
         range(len(texts)), texts, **({"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {})
@@ -45,7 +45,7 @@ def _heat_map(table: pd.DataFrame, label: str, ax: Any) -> Any:
             column, row, f"{value:.2f}", ha="center", va="center", size=7, color="white" if value > 0.6 else "black"
         )
     _label_columns(ax, table.columns)
-    ax.set_yticks(range(len(table)), [literal(name) for name in table.index])
+    ax.set_yticks(range(len(table)), [short(name, 32) for name in table.index])
     ax.set_ylabel(literal(table.index.name or ""))
     ax.figure.colorbar(image, ax=ax, label=label, aspect=max(10, len(table)))
     return ax
@@ -59,7 +59,9 @@ def plot_class_sizes(profiles: pd.DataFrame, sizes: np.ndarray, ax: Any = None) 
     places, held = step * (np.arange(n_attributes) - n_attributes), profiles.to_numpy(bool)[shown]
     ax.bar_label(ax.barh(rows, sizes[shown]), fmt="{:.1%}", padding=3)
     ax.scatter(*np.meshgrid(places, rows), s=70, c=np.where(held, "0.2", "white").ravel(), edgecolors="0.2")
-    ax.set_xticks(places, [literal(name) for name in profiles.columns], rotation=45, ha="right", rotation_mode="anchor")
+    ax.set_xticks(
+        places, [short(name, 24) for name in profiles.columns], rotation=45, ha="right", rotation_mode="anchor"
+    )
     ax.set(yticks=[], xlim=(places[0] - step, 1.2 * sizes.max()), ylim=(len(shown) - 0.4, -0.6))
     ax.spines[:].set_visible(False)
     which = "each profile" if len(shown) == len(sizes) else f"the {len(shown)} largest of {len(sizes)} profiles"

@@ -9,6 +9,7 @@ from scipy import special
 from explirt.errors import DataError, ModelError, require_choice
 from explirt.inference.intervals import require_alpha
 from explirt.measurement.items import Items
+from explirt.measurement.precision import factor_line
 from explirt.measurement.rows import person_weights
 from explirt.plots import reading
 from explirt.plots.axes import get_axes, gradient, short
@@ -42,13 +43,11 @@ def plot_wright_map(
     view = reading.chosen_items(result, items)
     if not view.curves.has_categories or view.curves.family.name == "nominal":
         raise ModelError(f"A Wright map needs ordered categories, which the {view.curves.family.name} family lacks.")
-    factor = ("theta" if "theta" in view.factors else view.factors[0]) if factor is None else factor
-    require_choice("factor", factor, view.factors)
-    k, (mean, within, _) = view.factors.index(factor), result.latent_population
+    k, line = factor_line(view, result.latent_population, factor)
+    factor, mean = view.factors[k], result.latent_population.mean
     if items is None:  # No item loads on a higher-order factor, and all measure it.
         own = view.loads[:, k] if view.loads[:, k].any() else slice(None)
         view = reading.chosen_items(result, list(view.labels[own]), reading.MOST_LABELS)
-    line = within[k] / within[k, k] if within[k, k] > 0 else np.eye(len(mean))[k]
     with np.errstate(divide="ignore", invalid="ignore"):
         steps = mean[k] + (_halfway(view) - view.predictor(mean)) / (view.slopes @ line)[:, None]
     order = np.argsort(pd.DataFrame(steps).median(axis=1).to_numpy())
@@ -181,7 +180,7 @@ def plot_scores(first: pd.Series, second: pd.Series, names: Any = None, *, ax: A
     first, second : Series
         Indexed by person, such as ``result.scores()["theta"]``. Persons with a finite score in both are drawn.
     names : pair of str, optional
-        For the axes; the Series' names by default.
+        For the axes; by default the Series' names, if they differ.
     ax : matplotlib Axes, optional
 
     Returns
@@ -190,7 +189,9 @@ def plot_scores(first: pd.Series, second: pd.Series, names: Any = None, *, ax: A
     """
     if not all(isinstance(s, pd.Series) and s.index.is_unique and s.dtype.kind in "iuf" for s in (first, second)):
         raise DataError('The scores must be Series of numbers, one for each person, such as result.scores()["theta"].')
-    names = (first.name or "First", second.name or "Second") if names is None else names
+    if names is None:
+        alike = first.name == second.name or first.name is None or second.name is None
+        names = ("First scores", "Second scores") if alike else (first.name, second.name)
     if not pd.api.types.is_list_like(names) or len(names) != 2:
         raise ModelError("names= takes two labels, one for each axis.")
     pairs = pd.concat([first, second], axis=1, join="inner").to_numpy(float, na_value=np.nan)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from explirt.plots.axes import get_axes, literal
+from explirt.plots.axes import get_axes, literal, short
 
 _Z = 1.96
 _MOST_LABELS = 12
@@ -65,7 +65,7 @@ def plot_rank_ranges(table: pd.DataFrame, extremes: pd.DataFrame | None = None, 
             color="0.3",
             label="Extreme item sets",
         )
-    ax.set_yticks(y, map(literal, table.index), fontsize=8)
+    ax.set_yticks(y, [short(group, 32) for group in table.index], fontsize=8)
     ax.set(xlabel="Rank", xlim=(0.4, len(table) + 0.6), ylim=(len(table) - 0.4, -0.7))
     ax.set_xticks(_rank_ticks(len(table)))
     ax.legend(frameon=False, fontsize=8, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1)
@@ -106,7 +106,9 @@ def _name_points(ax: Any, points: list[tuple[float, float, Any]]) -> None:
         across, up = ax.transLimits.transform((x, y))
         for side in (-1, 1) if up > across else (1, -1):
             align = "left" if side > 0 else "right"
-            text = ax.annotate(literal(name), (x, y), (4 * side, 0), textcoords="offset points", ha=align, va="center")
+            text = ax.annotate(
+                short(name, 32), (x, y), (4 * side, 0), textcoords="offset points", ha=align, va="center"
+            )
             text.set(fontsize=7, in_layout=False)
             box, frame = text.get_window_extent(), ax.get_window_extent()
             if frame.x0 <= box.x0 and box.x1 <= frame.x1 and not box.count_overlaps(taken):

@@ -71,7 +71,10 @@ def observed_bins(result: Any, view: Items, count: int = 10) -> list[Bins]:
     A person is spread over the bins by their posterior distribution. Binning the scores themselves, which are shrunken
     and depend on the response, would make every item look too steep.
     """
-    fitted = result.on()
+    try:
+        fitted = result.on()
+    except ModelError:
+        raise ModelError("The fit was saved without its data, so it has no points. Pass observed=False.") from None
     design, (item, labels), observed = fitted.design, fitted.design.items, fitted.design.observed
     centre, covariance = posterior_places(fitted, result.latent_scale, result.posterior_rule(fitted))
     found = []

@@ -7,6 +7,7 @@ from typing import Any
 
 from explirt.data.paths import Vertex
 from explirt.data.trees import ItemTree
+from explirt.errors import ModelError
 from explirt.plots.axes import get_axes, literal
 
 
@@ -22,6 +23,8 @@ def plot_tree(tree: ItemTree, ax: Any = None) -> Any:
     -------
     matplotlib Axes
     """
+    if not isinstance(tree, ItemTree):
+        raise ModelError(f"plot_tree takes an ItemTree, not {type(tree).__name__}.")
     ax = get_axes(ax, (max(4.5, 1.15 * len(tree.categories)), 1.6 + 0.8 * len(tree.nodes)))
     _draw(ax, tree.root, 0, count())
     ax.margins(0.5 / (len(tree.categories) - 1), 0.15)

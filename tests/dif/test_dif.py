@@ -192,6 +192,18 @@ def test_models_that_are_refused(data):
         ei.glmm(RASCH, data[data["g"] == "a"]).fit().dif("g")
 
 
+def test_groups_as_a_series_serve_a_loaded_fit(data, fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    loaded, groups = ei.load(tmp_path / "fit"), data.groupby("person")["g"].first()[::-1]
+    pd.testing.assert_frame_equal(loaded.dif(groups), fit.dif("g"), atol=1e-6)
+    pd.testing.assert_frame_equal(loaded.item_fit(groups), fit.item_fit("g"))
+    with pytest.raises(DataError, match="missing for 0"):
+        loaded.m2(by=groups[:-1])
+    for by in (data["g"], ["g", "school"]):
+        with pytest.raises(ModelError, match="index named 'person'"):
+            fit.dif(by)
+
+
 def test_items_with_few_responses_are_tested_without_refits():
     data = make(n=1500, n_items=30).groupby("person").sample(3, random_state=0)
     table = ei.glmm("y ~ 1 + (1 | person) + (1 | item)", data).fit().dif("g")

@@ -4,10 +4,18 @@ import numpy as np
 from scipy import sparse
 
 from explirt.design.chart import Chart
+from explirt.design.parameters import Parameters
 from explirt.numerics.identification import invert_information
 
 _STARTS = 8
-_CLEAR = 3.0  # In standard errors.
+_LIKELY, _CLEAR = 2.0, 3.0  # A loading's distance from 0, in standard errors.
+
+
+def _loadings_by_factor(parameters: Parameters) -> list[np.ndarray]:
+    """List the positions of each factor's loadings."""
+    terms = zip(parameters.recipe.terms, parameters.terms, strict=True)
+    loaded = [(term.factor_of, at.loadings) for term, at in terms if term.has_loadings]
+    return [loadings[factor_of == k] for factor_of, loadings in loaded for k in np.unique(factor_of)]
 
 
 def other_starts(chart: Chart, x: np.ndarray, information: np.ndarray) -> list[np.ndarray]:
@@ -19,12 +27,10 @@ def other_starts(chart: Chart, x: np.ndarray, information: np.ndarray) -> list[n
     parameters, rng = chart.parameters, np.random.default_rng(0)
     # In these units the default start of a loading is about 1, at x = 0.
     at_zero = -(chart.origin / parameters.units.diagonal())[chart.leaders]
-    unclear, factors = ~(np.abs(x - at_zero) > _CLEAR * errors), []
-    for term, at in zip(parameters.recipe.terms, parameters.terms, strict=True):
-        for k in np.unique(term.factor_of) if term.has_loadings else []:
-            factors.append(np.flatnonzero(np.isin(chart.leaders, at.loadings[term.factor_of == k])))
+    unlikely, unclear = (~(np.abs(x - at_zero) > distance * errors) for distance in (_LIKELY, _CLEAR))
+    factors = [np.flatnonzero(np.isin(chart.leaders, loadings)) for loadings in _loadings_by_factor(parameters)]
     factors = [own for own in factors if len(own) > 1]
-    if not any(unclear[own].mean() >= 0.25 for own in factors):
+    if not any(unlikely[own].mean() >= 0.25 or unclear[own].mean() >= 0.75 for own in factors):
         return []
     loadings, size = np.concatenate(factors), parameters.family.typical_effect
     starts = np.zeros((_STARTS, len(x)))

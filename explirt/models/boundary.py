@@ -43,12 +43,18 @@ def find_boundary(chart: Chart, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
 
 def find_weak(chart: Chart, x: np.ndarray, params: np.ndarray, variances: np.ndarray, inverse: Inverse) -> np.ndarray:
     """Mark the parameters on a ridge, with a huge standard error, or run off to a huge slope."""
-    parameters = chart.parameters
+    parameters, shown = chart.parameters, chart.parameters.shown
     moves = sparse.hstack([parameters.units, chart.working_jacobian(x) - chart.directions])
-    units, runaway = np.sqrt((moves * moves).sum(axis=1)), np.zeros(len(chart.origin), bool)
+    units, reach = np.sqrt((moves * moves).sum(axis=1)), np.zeros(len(chart.origin))
     for at in parameters.terms:
         units[at.spreads], units[at.spreads[:, : at.structure.n_sds]] = 1.0, at.sd_units
     units[parameters.section == OWN] = np.inf if parameters.family.support == "reals" else 1.0
-    runaway[chart.leaders] = np.abs(x) > RUNAWAY * chart.limits
-    errors, runaway = np.sqrt(np.abs(variances)) / units[parameters.shown], runaway[parameters.shown]
-    return np.asarray(inverse.on_ridge | runaway | (errors > _HUGE_ERROR) | ((inverse.inflation > 1000) & (errors > 1)))
+    reach[chart.leaders] = np.abs(x) / chart.limits
+    errors = np.sqrt(np.abs(variances))
+    could_be_zero, errors = np.abs(params) < 2 * errors, errors / units[shown]
+    runaway = (reach[shown] > RUNAWAY) | ((reach[shown] > RUNAWAY / 2) & could_be_zero)
+    inflated = (errors > _HUGE_ERROR) | ((inverse.inflation > 1000) & (errors > 1))
+    # Where no loading is told apart from 0, a factor may attach itself to any one item.
+    is_loading = np.isin(shown, [position for at in parameters.terms for position in at.loadings])
+    idle = is_loading & (is_loading.sum() > 1) & could_be_zero[is_loading].all()
+    return np.asarray(inverse.on_ridge | runaway | inflated | idle)

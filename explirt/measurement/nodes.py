@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from explirt.engine.rules import _sobol as normal_points
 from explirt.measurement.items import Curves
@@ -89,7 +90,8 @@ def _outer_points(spacing: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarra
         return _grid(spacing, 8.0)
     if len(spacing) == 2 or np.prod(7 / spacing) < 2 * most:
         return _grid(1.3 * spacing, 5.5)
-    return normal_points(most, len(spacing))[0].T, np.full(most, 1 / most)
+    points, log_weights = normal_points(most, len(spacing))  # The weights are for integrands that hold the density.
+    return points.T, special.softmax(log_weights - np.sum(points**2, axis=0) / 2)
 
 
 def place_nodes(items: NormalItems, for_sums: bool, most: int = _MOST_POINTS) -> Nodes:

@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import Any
 
+# statsmodels sets filters for its warnings on import. Any later, they would override those that the user has set.
+import statsmodels.tools.sm_exceptions  # noqa: F401
+
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a script pays only for the methods it runs.

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -62,6 +62,8 @@ def listing(values: Iterable[Any], most: int = 8) -> str:
 def require_choice(argument: str, value: Any, choices: Iterable[Any]) -> None:
     """Refuse a value that is not one of an argument's options."""
     options = list(choices)
+    if not isinstance(value, Hashable):
+        raise ModelError(f"{argument}= takes one of {listing(options, 20)}, not a {type(value).__name__}.")
     if value not in options:
         raise ModelError(f"{argument}={value!r} is not known. Use one of {listing(options, 20)}.")
 

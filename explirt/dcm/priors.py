@@ -1,6 +1,5 @@
 """Priors, from the user's scipy distributions to the rows that the compiled density reads."""
 
-import re
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
@@ -10,6 +9,7 @@ from scipy import stats
 
 from explirt.dcm.kernels import BETA, GAMMA, LOGNORMAL, NORMAL
 from explirt.dcm.structure import Structure
+from explirt.design.naming import matches
 from explirt.errors import ModelError, listing, require_choice
 
 Row = tuple[float, float, float]
@@ -28,6 +28,10 @@ _PRESETS = {
 }
 
 
+def _specificity(key: Any) -> int:
+    return 0 if key in _DEFAULT else 1 if "*" in str(key) else 2
+
+
 def read_priors(priors: Any, structure: Structure) -> tuple[np.ndarray, float]:
     """Return (family, first, second) for each item parameter, and the concentration of the classes' Dirichlet prior."""
     preset, given = (
@@ -37,12 +41,9 @@ def read_priors(priors: Any, structure: Structure) -> tuple[np.ndarray, float]:
     roles = [role for item in structure.items for role in item.roles]
     monotone = [item.monotone for item in structure.items for _ in item.roles]
     rows = np.array([_PRESETS[preset][role] for role in roles], float)
-    # Roles first, so that a prior on a named parameter overrides its role's.
-    for key in sorted(given.keys() - {"class_probs"}, key=lambda key: (key not in _DEFAULT, list(given).index(key))):
-        pattern = re.compile(".*".join(map(re.escape, str(key).split("*"))))
-        matched = [
-            key == role or bool(pattern.fullmatch(n)) for role, n in zip(roles, structure.param_names, strict=True)
-        ]
+    # Roles, then patterns, then exact names, so that the more specific prior overrides.
+    for key in sorted(filter(lambda key: key != "class_probs", given), key=_specificity):
+        matched = (np.array(roles) == key) | matches([str(key)], structure.param_names)
         if not any(matched):
             raise ModelError(
                 f"The prior {key!r} matches nothing in this model. Use one of "

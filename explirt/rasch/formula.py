@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
+from scipy import sparse
 
 from explirt.data.frames import code_labels
 from explirt.data.responses import ItemResponses
+from explirt.design.rank import independent_columns
 from explirt.errors import DataError, FormulaError, ModelError, listing
 from explirt.rasch.terms import Thresholds, additive_thresholds
 
@@ -75,11 +77,10 @@ def formula_thresholds(text: str, responses: ItemResponses, context: Mapping[str
     if design.shape[1] == 1:
         raise FormulaError(f"The formula {text!r} has no item covariate. Leave it out to fit free thresholds.")
     centred = (design - design.mean()).iloc[:, 1:]
-    diagonal = np.abs(np.diag(np.linalg.qr(np.pad(centred.to_numpy(), ((0, centred.shape[1]), (0, 0))), "r")))
-    aliased = diagonal <= np.maximum(1e-8 * np.linalg.norm(centred, axis=0), 1e-13 * np.linalg.norm(design, axis=0)[1:])
-    if aliased.any():
+    kept = independent_columns(sparse.csr_array(design.to_numpy()), np.ones(len(design))).kept
+    if len(aliased := design.columns.delete(kept)):
         raise ModelError(
-            f"The columns {listing(centred.columns[aliased])} are constant over the items, or follow from earlier "
+            f"The columns {listing(aliased)} are constant over the items, or follow from earlier "
             "ones, so they are not identified. Remove them from the formula."
         )
     slices = list(matrix.model_spec.term_indices.items())[1:]

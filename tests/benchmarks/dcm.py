@@ -5,20 +5,16 @@ Run: python -m tests.benchmarks.dcm [--large]
 """
 
 import argparse
-import shutil
-import subprocess
-import tempfile
-import time
 import tracemalloc
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 import explirt as ei
+from tests.benchmarks.timing import numbers_from_r, timed
 from tests.shared import REFERENCE, read_data
 
 R_CALLS = {"gdina": "gdina(X, Q, progress = FALSE)", "dina": "din(X, Q, progress = FALSE)"}
@@ -47,29 +43,13 @@ def fit(data, q, kind):
     return ei.DCM(data, q, kind).fit(progress=False)
 
 
-def timed(call, repeats=1):
-    """Return the result, the best wall time and the best CPU time."""
-    times = []
-    for _ in range(repeats):
-        start = np.array([time.perf_counter(), time.process_time()])
-        result = call()
-        times.append([time.perf_counter(), time.process_time()] - start)
-    return result, *np.min(times, axis=0)
-
-
 def fit_in_r(data, q, kind):
     """Return CDM's seconds and log-likelihood, or None without it."""
-    if not shutil.which("Rscript"):
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        data.pivot(index="person", columns="item", values="y")[q.index].to_csv(Path(folder) / "x.csv", index=False)
-        q.astype(int).to_csv(Path(folder) / "q.csv", index=False)
-        code = (
-            "library(CDM); X <- read.csv('x.csv'); Q <- as.matrix(read.csv('q.csv')); "
-            f"took <- system.time(fit <- {R_CALLS[kind]}); cat('\\n', took[['elapsed']], sprintf('%.4f', fit$loglike))"
-        )
-        run = subprocess.run(["Rscript", "-e", code], cwd=folder, capture_output=True, text=True, check=False)
-    return tuple(map(float, run.stdout.split()[-2:])) if run.returncode == 0 else None
+    code = (
+        "library(CDM); X <- read.csv('x.csv'); Q <- as.matrix(read.csv('q.csv')); "
+        f"took <- system.time(fit <- {R_CALLS[kind]}); cat('\\n', took[['elapsed']], sprintf('%.4f', fit$loglike))"
+    )
+    return numbers_from_r(code, x=data.pivot(index="person", columns="item", values="y")[q.index], q=q.astype(int))
 
 
 def show(name, wall, cpu, remark=""):

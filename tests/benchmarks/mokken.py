@@ -3,18 +3,14 @@
 Each time runs from the long frame, with text ids, to the result. Run: python -m tests.benchmarks.mokken
 """
 
-import shutil
-import subprocess
-import tempfile
-import time
 import tracemalloc
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import explirt as ei
+from tests.benchmarks.timing import numbers_from_r, timed
 from tests.shared import REFERENCE, read_data
 
 BOUNDS = np.linspace(0.3, 0.8, 11)
@@ -43,29 +39,18 @@ def questionnaire(n_persons, n_items, seed=1):
 
 
 def seconds(call, data, repeats=5):
-    """Return the best wall time and the best CPU time; the first repeat pays for compiling."""
-    times = []
-    for _ in range(repeats):
-        start = np.array([time.perf_counter(), time.process_time()])
-        call(ei.Mokken(data))
-        times.append([time.perf_counter(), time.process_time()] - start)
-    return np.min(times, axis=0)
+    return timed(lambda: call(ei.Mokken(data)), repeats)[1:]
 
 
 def seconds_in_r(call, data):
-    if not shutil.which("Rscript"):
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        data.pivot(index="person", columns="item", values="y").to_csv(Path(folder) / "x.csv", index=False)
-        code = f"library(mokken); X <- read.csv('x.csv'); cat('\\n', system.time({call})[['elapsed']])"
-        run = subprocess.run(["Rscript", "-e", code], cwd=folder, capture_output=True, text=True, check=False)
-    return float(run.stdout.split()[-1]) if run.returncode == 0 else None
+    code = f"library(mokken); X <- read.csv('x.csv'); cat('\\n', system.time({call})[['elapsed']])"
+    return numbers_from_r(code, x=data.pivot(index="person", columns="item", values="y"))
 
 
 def compare(name, work, data):
     call, r_call, recorded = work
     (wall, cpu), measured = seconds(call, data), seconds_in_r(r_call, data)
-    peer, source = (measured, "measured") if measured else (recorded, "recorded")
+    peer, source = (measured[0], "measured") if measured else (recorded, "recorded")
     print(f"{name:28}{wall:8.3f} s ({cpu:.3f} CPU)   mokken {peer:5.1f} s ({source}){peer / wall:8.0f}x")
     return wall, peer
 

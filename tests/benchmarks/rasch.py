@@ -4,17 +4,13 @@ Our times run from the long frame, with text ids, to results with standard error
 Run: python -m tests.benchmarks.rasch
 """
 
-import shutil
-import subprocess
-import tempfile
-import time
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import explirt as ei
+from tests.benchmarks.timing import numbers_from_r, timed
 
 # Kreiner's talk uses 20 of the 28 items.
 NOT_IN_THE_TALK = ["R055Q01", "R102Q04A", "R102Q05", "R102Q07", "R111Q02B", "R219Q01E", "R219Q01T", "R220Q02B"]
@@ -43,16 +39,6 @@ def pisa():
     return text_ids(ei.to_long(wide, items=items)), small.assign(unit=small["item"].str[:4])
 
 
-def seconds(call, repeats):
-    """Return the best wall time and the best CPU time; the first repeat pays for compiling."""
-    times = []
-    for _ in range(repeats):
-        start = np.array([time.perf_counter(), time.process_time()])
-        call()
-        times.append([time.perf_counter(), time.process_time()] - start)
-    return np.min(times, axis=0)
-
-
 def seconds_in_r(package, call, data):
     """Time a call on the matrix X and the factor g, leaving out the persons on whom psychotools fails."""
     wide = data.pivot(index="person", columns="item", values="y").dropna(thresh=4)
@@ -61,18 +47,15 @@ def seconds_in_r(package, call, data):
         f"suppressMessages(library({package})); d <- read.csv('x.csv'); X <- as.matrix(d[-1]); g <- factor(d$g);"
         f"cat('\\n', min(replicate(2, system.time({{{call}}})[['elapsed']])))"
     )
-    with tempfile.TemporaryDirectory() as folder:
-        wide.to_csv(Path(folder) / "x.csv", index=False)
-        run = subprocess.run(["Rscript", "-e", code], cwd=folder, capture_output=True, text=True, check=False)
-    return float(run.stdout.split()[-1]) if run.returncode == 0 else None
+    return numbers_from_r(code, x=wide)
 
 
 def report(name, call, data=None, repeats=7, **peers):
-    wall, cpu = seconds(call, repeats)
+    _, wall, cpu = timed(call, repeats)
     line = f"{name:52}{wall:8.3f} s ({cpu:.3f} CPU)"
     for package, r_call in peers.items():
-        peer = seconds_in_r(package, r_call, data) if shutil.which("Rscript") else None
-        line += f"   {package} {peer:.2f} s, {peer / wall:.0f}x" if peer else f"   {package} did not run"
+        peer = seconds_in_r(package, r_call, data)
+        line += f"   {package} {peer[0]:.2f} s, {peer[0] / wall:.0f}x" if peer else f"   {package} did not run"
     print(line, flush=True)
 
 

@@ -80,9 +80,10 @@ def test_bad_priors(priors, message):
 
 
 def test_a_named_prior_overrides_its_role():
-    priors = {"coef[i1,*]": stats.norm(3, 4), "main_effect": stats.lognorm(0.5, scale=np.e)}
+    priors = {"coef[i1,b]": stats.norm(5, 6), "coef[i1,*]": stats.norm(3, 4)}
+    priors["main_effect"] = stats.lognorm(0.5, scale=np.e)
     rows = read_priors(priors, ei.DCM(DATA, Q).structure)[0]
-    np.testing.assert_allclose(rows[:4, 1:], [[0, 2], [1, 0.5], [3, 4], [3, 4]])
+    np.testing.assert_allclose(rows[:4, 1:], [[0, 2], [1, 0.5], [3, 4], [5, 6]])
 
 
 def test_seed_fixes_the_draws_on_any_number_of_threads(posterior):

@@ -36,6 +36,6 @@ def test_example_runs_and_leaves_no_files(example, tmp_path):
 
 def test_main_example_prints_no_warning(tmp_path):
     done = run_python(ROOT / "examples" / "verbal_aggression.py", cwd=tmp_path)
-    assert done.stderr == ""
+    assert "Warning" not in done.stderr  # A progress bar may show while the kernels compile.
     assert "-4109.649" in done.stdout
     assert "-3826.9" in done.stdout

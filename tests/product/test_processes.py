@@ -116,3 +116,14 @@ def test_install_where_no_cache_can_be_written(expected, tmp_path):
     assert source.startswith(str(tmp_path))
     assert numbers == pytest.approx(expected, rel=1e-9)
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_filter_set_after_the_import_holds_for_the_first_fit():
+    code = """
+import warnings
+import explirt as ei
+
+warnings.simplefilter("ignore")
+ei.ConditionalRasch(ei.datasets.load("lsat7")).fit(maxiter=1, progress=False)
+"""
+    assert run_python("-c", code, cwd=ROOT).stderr == ""

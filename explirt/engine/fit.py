@@ -80,7 +80,8 @@ def _approach(search: Search, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Se
     """
     scout, rule = _scout(search, 8), ladder(search.patterns)[0]
     step = len(search.patterns) / len(scout.patterns)
-    optimum = scout.climb(x, rule, 0.3 if scout is search else 0.1 * len(x) * step, most=20)
+    reuse = int(search.patterns.depth == 1 and search.likelihood.has_exact_information)  # Elsewhere it adds steps.
+    optimum = scout.climb(x, rule, 0.3 if scout is search else 0.1 * len(x) * step, reuse=reuse, most=20)
     if scout is not search:
         search.steps, search.steps_left = scout.steps, search.steps_left - scout.steps
     last = newton_step(optimum.evaluation)  # The step that the optimiser found too small to try.

@@ -108,7 +108,7 @@ def moving_modes(predictor: Predictor, persons: np.ndarray, root: np.ndarray, cr
     on_groups = {other: np.zeros((n * k, moves.with_parameters[other].shape[1])) for other in nested}
     chosen = np.flatnonzero(np.isin(units.codes, persons))
     for rows in (chosen[at] for at in blocks(len(chosen), 2**16)):
-        (slopes, person), each = predictor.effect_slopes(rows, key), np.arange(len(rows))
+        slopes, person = predictor.effect_slopes(rows, key)
         first, second, on_tau = _row_derivatives(predictor, rows)
         lines = person[:, None] * k + np.arange(k)
         adder = sparse.csc_array((slopes.ravel(), lines.ravel(), k * np.arange(len(rows) + 1)), (n * k, len(rows)))
@@ -119,12 +119,11 @@ def moving_modes(predictor: Predictor, persons: np.ndarray, root: np.ndarray, cr
         for row, factor, coefs, values in _loading_entries(predictor, rows):
             dg += scatter((n * k, len(root)), [(lines[row, factor], coefs, values * first[row])]) @ root
         for other, move in moves.with_parameters.items():
-            z, level = predictor.effect_slopes(rows, other)
-            z = z * second[:, None]
-            on_effects = each[:, None], level[:, None] * z.shape[1] + np.arange(z.shape[1]), z
-            dg += adder @ scatter((len(rows), move[..., 0].size), [on_effects]) @ move.reshape(-1, root.shape[1])
+            on_effects = predictor.effect_entries(rows, other, second)
+            count = len(move) * move.shape[1]
+            dg += adder @ scatter((len(rows), count), [on_effects]) @ move.reshape(count, -1)
             if other in nested:
-                on_groups[other] += adder @ z
+                on_groups[other] += adder @ on_effects[2]
     covariances, changes, which = _covariances(predictor, units.first[:n], root)
     inverse = np.linalg.inv(np.eye(k) + covariances[which] @ curvature.reshape(n, k, k))
     posterior, g = inverse @ covariances[which], g.reshape(n, k)

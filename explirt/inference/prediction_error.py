@@ -112,19 +112,18 @@ def with_errors(
     moves : Moves, optional
         For a conditional prediction. The effects' own conditional variance is then added (Booth and Hobert, 1998).
     """
-    parts = []
+    parts, followed = [], {} if moves is None else moves.with_parameters
+    # The estimated effects count as further coefficients, whose errors are their moves.
+    errors = [root, *(move.reshape(len(move) * move.shape[1], -1) for move in followed.values())]
+    starts, stacked = np.cumsum([len(part) for part in errors]), np.concatenate(errors)
     for at in blocks(len(predictor.sets), _NUMBERS // (root.shape[1] + 16)):
         found = expectation(predictor.sets[at], *predictor.moments(at), derivatives=True)
-        followed, variance = np.zeros((len(found.value), root.shape[1])), np.zeros_like(found.value)
-        if moves is not None:
-            variance += found.on_mean**2 * predictor.effect_variance(at, moves.with_groups)[:, None]
-            for key, move in moves.with_parameters.items():
-                slopes, level = predictor.effect_slopes(at, key)
-                for k, slope in enumerate(slopes.T):
-                    followed += slope[:, None] * move[level, k]
-        for column in range(variance.shape[1]):
-            jacobian = scatter((len(variance), len(root)), jacobian_entries(predictor, expectation, at, found, column))
-            total = jacobian @ root + found.on_mean[:, [column]] * followed
+        own = 0.0 if moves is None else predictor.effect_variance(at, moves.with_groups)[:, None]
+        variance = found.on_mean**2 * own
+        for column, on_mean in enumerate(found.on_mean.T):
+            entries = jacobian_entries(predictor, expectation, at, found, column)
+            entries += [predictor.effect_entries(at, key, on_mean, starts[k]) for k, key in enumerate(followed)]
+            total = scatter((len(variance), len(stacked)), entries) @ stacked
             variance[:, column] += np.einsum("rd,rd->r", total, total)
         parts.append((found.value, np.sqrt(variance), found.on_mean))
     limits = _Limits(predictor, expectation, every_row, *map(np.concatenate, zip(*parts, strict=True)))

@@ -137,6 +137,12 @@ class Predictor:
         level, cell = self.levels[key][rows], self.fitted.design.cells.codes[rows]
         return np.hstack([self._slopes[t][cell] for t in key]) * (level >= 0)[:, None], level
 
+    def effect_entries(self, cases: Cases, key: tuple[int, ...], on_mean: np.ndarray, first: int = 0) -> Entries:
+        """Differentiate ``on_mean * mean`` in some terms' effects, which are numbered by level from ``first``."""
+        slopes, level = self.effect_slopes(cases, key)
+        columns = first + np.maximum(level, 0)[:, None] * slopes.shape[1] + np.arange(slopes.shape[1])
+        return np.arange(len(level))[:, None], columns, slopes * on_mean[:, None]
+
     def effect_variance(self, cases: Cases, with_groups: Mapping[tuple[int, ...], Any]) -> np.ndarray:
         """Give the variance of the effects about their estimates; for a new level that is the population's.
 

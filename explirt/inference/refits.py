@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,17 @@ from explirt.engine.fit import Estimate
 from explirt.engine.kernels.records import GRADIENT
 from explirt.engine.likelihood import ACCURATE, EXACT, Likelihood
 from explirt.engine.patterns import Patterns
-from explirt.engine.rules import Rule
+from explirt.engine.rules import Rule, cost, ladder
 from explirt.engine.search import Search
 from explirt.numerics.jobs import run_jobs
 from explirt.numerics.newton import Evaluation, newton_step
 from explirt.numerics.threads import Threads
 
-# A replicate stops once this share of its gain is left, and then takes one more Newton step unchecked.
+# A replicate stops once this share of its gain is left, and then takes one more Newton step unchecked. After a
+# single step ten times as much may be left, since steps that shrink so fast leave as small an error: about 0.1%.
 _GAIN_LEFT = 1e-4
+_DEAR = 1e6  # Rows times nodes.
+_RULE_ERROR = 2e-3  # As a share of the replicates' spread.
 _EMBEDDING_STEPS = 6
 
 
@@ -102,23 +104,28 @@ class Reweighting:
     estimate: Estimate
     modes: np.ndarray
 
-    def refit(self, weight: np.ndarray, value: float, gradient: np.ndarray) -> np.ndarray:
-        """Maximise under these weights by pattern, given the log-likelihood and its gradient in beta at the full fit.
+    def refit(self, replicate: tuple[np.ndarray, float, np.ndarray]) -> np.ndarray:
+        """Maximise under a replicate: its weights by pattern, and its value and gradient in beta at the full fit.
 
         Returns x, or NaN if the search failed.
         """
-        x, chart = self.estimate.x, self.chart
+        (weight, value, gradient), x, chart = replicate, self.estimate.x, self.chart
         start = replace(chart.pull_back(x, Evaluation(value, gradient)), information=self.estimate.information)
         tolerance = max(_GAIN_LEFT * min(abs(newton_step(start).gain), 100.0), 1e-9)
         with Threads(1) as threads:
             likelihood = Likelihood(replace(self.patterns, weight=weight), threads, self.modes)
-            optimum = resume(likelihood, chart, self.estimate).climb(
-                x, self.estimate.working_rule, tolerance, start, reuse=10
-            )
+            search, rule = resume(likelihood, chart, self.estimate), self.estimate.working_rule
+            optimum = search.climb(x, rule, 10 * tolerance, start, reuse=10, most=1)
+            if not optimum.converged:
+                optimum = search.climb(optimum.x, rule, tolerance, optimum.evaluation, reuse=10)
         if not optimum.converged:
             return np.full(len(x), np.nan)
         last = newton_step(optimum.evaluation)
         return chart.orient(optimum.x + last.step * (last.concave and np.abs(last.step).max() < 0.1), like=x)
+
+
+def _gradients(likelihood: Likelihood, chart: Chart, estimate: Estimate, weights: np.ndarray) -> np.ndarray:
+    return np.sum([weights[:, at] @ block for at, block in pattern_scores(likelihood, chart, estimate)], axis=0)
 
 
 def refit_replicates(
@@ -135,14 +142,16 @@ def refit_replicates(
     """
     patterns = likelihood.patterns
     weights = np.array([patterns.weight, *(patterns.reweighted(row).weight for row in replicates)])
-    # One pass gives every replicate its first step.
-    gradients = np.sum([weights[:, at] @ block for at, block in pattern_scores(likelihood, chart, estimate)], axis=0)
+    gradients = _gradients(likelihood, chart, estimate, weights)  # One pass gives every replicate its first step.
+    # A large sample needs a fine rule for its estimates, but perhaps not for the differences between replicates.
+    coarse = replace(estimate, working_rule=ladder(patterns)[1])
+    own_cost, least_cost = cost(patterns, estimate.working_rule), cost(patterns, coarse.working_rule)
+    if refined_itself(estimate) and own_cost > max(_DEAR, least_cost):
+        rough = _gradients(likelihood, chart, coarse, weights)
+        if ((rough - gradients).std(axis=0) <= _RULE_ERROR * gradients.std(axis=0)).all():
+            estimate, gradients = coarse, rough
     search = resume(likelihood, chart, estimate)
     search.at(estimate.x, estimate.working_rule, GRADIENT)
     starts = list(zip(weights, weights @ search.last.by_pattern, gradients, strict=True))
-    job = partial(_refit, Reweighting(patterns, chart, estimate, likelihood.modes))
+    job = Reweighting(patterns, chart, estimate, likelihood.modes).refit
     return np.array(run_jobs(job, starts, "Replicates", likelihood.threads.count, progress)), gradients
-
-
-def _refit(reweighting: Reweighting, start: tuple[np.ndarray, float, np.ndarray]) -> np.ndarray:
-    return reweighting.refit(*start)

@@ -224,17 +224,16 @@ def _full_weights(design: Design) -> np.ndarray:
 def _check_spread(design: Design, replicates: np.ndarray, factor: float, method: str) -> None:
     """Under every method a person's replicates, over the full weight, have the mean 1 and a variance of about 1."""
     full, count = _full_weights(design), len(replicates)
-    ratios = replicates / full
-    apart = np.average((ratios.mean(axis=0) - 1) ** 2, weights=full)
-    noise = np.average(ratios.var(axis=0, ddof=1), weights=full)
-    if apart > 8 * noise / count + 0.0025:
+    means, squares = replicates.mean(axis=0) / full, np.einsum("ru,ru->u", replicates, replicates) / count / full**2
+    apart, noise = np.average((means - 1) ** 2, weights=full), np.average(squares - means**2, weights=full)
+    if apart > 8 * noise / (count - 1) + 0.0025:
         name = design.recipe.spec.weights
         cure = f"If they are multipliers, multiply them by {name!r}." if name else "Name that weight in weights=."
         raise DataError(
             "The replicate weights do not vary around each person's full-sample weight, so the refits would estimate "
             f"something else than the fit. {cure} Each column must be a replicate."
         )
-    variance = factor * ((count - 1) * noise + count * apart)
+    variance = factor * count * (noise + apart)
     if not 0.6 < variance < 1.6:
         warn(
             f"The replicate weights vary {variance:.2g} times as much as those of {method} do, so the standard errors "

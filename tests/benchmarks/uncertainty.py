@@ -5,17 +5,13 @@ fit under each replicate, if an Rscript on the path can load it.
 Run: python -m tests.benchmarks.uncertainty
 """
 
-import shutil
-import subprocess
-import tempfile
-import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import explirt as ei
+from tests.benchmarks.timing import numbers_from_r, timed
 
 RASCH = "y ~ 0 + item + country + (1 | person)"
 TAM = """
@@ -27,24 +23,6 @@ cat('\\n', system.time({
   for (r in w) fit(r, xsi.inits = cbind(seq_len(ncol(X)), full$xsi$xsi), variance.inits = full$variance)
 })[['elapsed']])
 """
-
-
-def seconds(call, repeats):
-    """Return the best wall time and the best CPU time."""
-    times = []
-    for _ in range(repeats):
-        start = np.array([time.perf_counter(), time.process_time()])
-        call()
-        times.append([time.perf_counter(), time.process_time()] - start)
-    return np.min(times, axis=0)
-
-
-def seconds_in_tam(wide, weights):
-    with tempfile.TemporaryDirectory() as folder:
-        wide.to_csv(Path(folder) / "x.csv", index=False)
-        weights.loc[wide["person"]].to_csv(Path(folder) / "w.csv", index=False)
-        run = subprocess.run(["Rscript", "-e", TAM], cwd=folder, capture_output=True, text=True, check=False)
-    return float(run.stdout.split()[-1]) if run.returncode == 0 else None
 
 
 def fay_weights(wide):
@@ -68,12 +46,12 @@ def report(title, wide, weights, formula, repeats, **options):
         "fit with clusters": partial(fit, "cluster", groups="school"),
         "fit with 80 replicates": partial(fit, "replicate", weights=weights, method="fay", rho=0.5),
         "one profile interval": partial(results.profile_conf_int, results.params.index[-1], progress=False),
-        "10 bootstrap refits": partial(results.bootstrap, 10, seed=1, progress=False),
+        "4 bootstrap refits": partial(results.bootstrap, 4, seed=1, progress=False),
     }
     print(f"{title}: {len(wide):,} persons, {len(results.params)} parameters")
     times = {}
     for name, call in calls.items():
-        wall, cpu = times[name] = seconds(call, repeats)
+        wall, cpu = times[name] = np.array(timed(call, 3 if name == "plain fit" else repeats)[1:])
         fits = times[name] / times["plain fit"]
         print(f"  {name:24s}{wall:8.3f} s ({cpu:.3f} s CPU){fits[0]:7.1f} fits ({fits[1]:.1f} by CPU)", flush=True)
     return times["fit with 80 replicates"][0]
@@ -82,12 +60,12 @@ def report(title, wide, weights, formula, repeats, **options):
 def main():
     everyone, weights = ei.datasets.load("pisa2006_full"), ei.datasets.load("pisa2006_replicates")
     two = everyone[everyone["country"].isin(["AUT", "DNK"])]
-    ours = report("Rasch, two countries", two, weights, RASCH, 5)
-    if shutil.which("Rscript") and (theirs := seconds_in_tam(two, weights)):
-        print(f"  TAM with 80 replicates  {theirs:8.3f} s: {theirs / ours:.0f} times as long")
+    ours = report("Rasch, two countries", two, weights, RASCH, 3)
+    if theirs := numbers_from_r(TAM, x=two, w=weights.loc[two["person"]]):
+        print(f"  TAM with 80 replicates  {theirs[0]:8.3f} s: {theirs[0] / ours:.0f} times as long")
     two_pl = "y ~ 0 + item + (load(item) | gr(person, by=country))"
-    report("2PL, two countries", two, weights, two_pl, 5, latent_regression="country")
-    report("Rasch, all countries", everyone, fay_weights(everyone), RASCH, 2)
+    report("2PL, two countries", two, weights, two_pl, 3, latent_regression="country")
+    report("Rasch, all countries", everyone, fay_weights(everyone), RASCH, 1)
 
 
 if __name__ == "__main__":

@@ -83,6 +83,17 @@ def test_modes_move_as_they_do_when_found_anew(fit_of, name):
     assert_allclose(found[persons, :, 0], (up.modes - down.modes)[persons] / 2e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("other", ["btype", "(1 | item)"])
+def test_with_every_parameter_fixed_only_the_effects_are_uncertain(verbagg, other):
+    fit = ei.glmm(f"y ~ 0 + male + {other} + (1 | person)", verbagg, fixed={"*": 0.5}).fit()
+    row = verbagg.head(1)
+    expected = fit.ranef().loc[row["person"], "Intercept_se"]
+    assert_allclose(
+        fit.get_prediction(row.drop(columns="item"), "linear").se_mean ** 2 - 0.25 * ("|" in other), expected**2
+    )
+    assert not fit.get_margeff().margeff_se.any()
+
+
 def test_a_known_items_error_does_not_count_the_intercepts_twice(verbagg):
     fit = ei.glmm("y ~ 1 + (1 | person) + (1 | item)", verbagg).fit()
     item = verbagg["item"][0]

@@ -116,6 +116,14 @@ def test_replicates_match_explicit_refits(formula, options, n_quad):
     assert_allclose(fit.bse, np.sqrt(5 / 6 * ((pd.DataFrame(refits) - fit.params) ** 2).sum()), rtol=3e-3)
 
 
+def test_replicates_of_a_large_sample_may_take_a_coarser_rule(data, weighted, monkeypatch):
+    fine = weighted.fit(**replicated(jackknife(data))).bse
+    monkeypatch.setattr("explirt.inference.refits._DEAR", 0)
+    coarse = weighted.fit(**replicated(jackknife(data))).bse
+    assert not coarse.equals(fine)
+    assert_allclose(coarse, fine, rtol=2e-3)
+
+
 def test_replicate_methods_differ_by_their_factors(data, weighted):
     weights = jackknife(data)
     variance = weighted.fit(**replicated(weights, "jk2")).bse ** 2

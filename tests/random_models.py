@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special, stats
 
 import explirt as ei
-from explirt.engine.fit import value_tolerance
+from explirt.engine.accuracy import value_tolerance
 from explirt.engine.kernels.records import VALUE
 from explirt.engine.likelihood import EXACT
 from explirt.engine.rules import cost, ladder
@@ -107,7 +107,7 @@ def judge(seed, starts=5):
         if fit.bse.isna().any() and not fit.boundary:
             return "FAILED", "a standard error is missing"
         patterns, rule, found = model.arranged[0], fit.estimate.rule, fit.llf + fit.log_prior
-        tolerance = value_tolerance(fit.n_units)
+        tolerance = value_tolerance(patterns)
         finer = [other for other in ladder(patterns) if other.nodes > rule.nodes > 1 and cost(patterns, other) < 1e9]
         if finer and abs(change := _objective(model, fit, finer[:2][-1]) - found) > tolerance:
             return "FAILED", f"a finer rule moves the value by {change:.3f}"

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from explirt.engine.kernels.records import Rows
+from explirt.engine.merging import merge_units
 from explirt.engine.problem import Outcomes, Problem
 from explirt.engine.tree import depth_of, eliminate
 from explirt.numerics.jit import kernel
@@ -85,58 +85,9 @@ class Patterns:
 
 
 @kernel
-def _pack(unit: np.ndarray, cell: np.ndarray, outcome: np.ndarray, rank: np.ndarray, bits: int, start, keys):  # type: ignore[no-untyped-def]
-    """Sort the rows by unit, as one number each, and then within units by Shell's method."""
-    for r in range(len(unit)):
-        start[unit[r] + 2] += 1
-    for u in range(2, len(start)):
-        start[u] += start[u - 1]
-    for r in range(len(unit)):
-        keys[start[unit[r] + 1]] = (rank[cell[r]] << bits) | outcome[r]
-        start[unit[r] + 1] += 1
-    for u in range(len(start) - 2):
-        first, last, gap = start[u], start[u + 1], 1
-        for r in range(first + 1, last):
-            if keys[r] < keys[r - 1]:
-                gap = last - first
-        while gap > 1:
-            gap = (gap + 1) // 3 if gap > 12 else 1
-            for r in range(first + gap, last):
-                key, at = keys[r], r
-                while at - gap >= first and keys[at - gap] > key:
-                    keys[at], at = keys[at - gap], at - gap
-                keys[at] = key
-
-
-@kernel
-def _hash(start: np.ndarray, keys: np.ndarray, bits: int, form: np.ndarray, whole: np.ndarray) -> None:
-    """Mix each unit's cells into ``form``, and its responses too into ``whole``; both arrive holding the profile."""
-    for u in range(len(form)):
-        a = b = (form[u] + 1) * 0x5851F42D4C957F2D
-        for r in range(start[u], start[u + 1]):
-            a = ((a ^ (a >> 32 & 0xFFFFFFFF)) + (keys[r] >> bits) + 1) * 0x2545F4914F6CDD1D
-            b = ((b ^ (b >> 32 & 0xFFFFFFFF)) + keys[r] + 1) * 0x2545F4914F6CDD1D
-        form[u], whole[u] = a, b ^ (b >> 32 & 0xFFFFFFFF)
-
-
-@kernel
-def _unpack(start, keys, bits, units, dim, cell, outcome, renumbered, counts):  # type: ignore[no-untyped-def]
-    """Copy the rows of the chosen units, numbering cells as they appear, so that memory is read in order."""
-    to = n_cells = 0
-    for u in units:
-        run = 0
-        for r in range(start[u], start[u + 1]):
-            c = keys[r] >> bits
-            if renumbered[c] < 0:
-                renumbered[c], n_cells = n_cells, n_cells + 1
-            cell[to], outcome[to], to = renumbered[c], keys[r] - (c << bits), to + 1
-            run += 1
-            if r + 1 == start[u + 1] or dim[keys[r + 1] >> bits] != dim[c]:
-                counts[0, dim[c]], run, counts[1, dim[c]] = max(counts[0, dim[c]], run), 0, counts[1, dim[c]] + run
-
-
-@kernel
-def _copy_rows(indptr, indices, data, rows, position, start, index, value, constants):  # type: ignore[no-untyped-def]
+def _copy_rows(
+    indptr: Any, indices: Any, data: Any, rows: Any, position: Any, start: Any, index: Any, value: Any, constants: Any
+) -> None:
     """Append rows of a sparse matrix, with its columns at ``position``, and the last one apart as ``constants``."""
     to = start[0]
     for t, row in enumerate(rows):
@@ -177,39 +128,13 @@ def arrange(problem: Problem, moved: Sequence[int] | np.ndarray = ()) -> Pattern
 
     ``moved`` gives the first coefficients new positions.
     """
-    n_cells, n_factors, n_units = problem.n_cells, problem.n_factors, len(problem.profile)
+    n_cells, n_factors = problem.n_cells, problem.n_factors
     present = (np.diff(problem.terms.indptr) > 0).reshape(n_factors + 1, n_cells).T
     present[:, 0] = True
     parent, slot_dim, factor_dim = _plant_tree(problem, present)
     cell_dim = np.max(present.T * factor_dim[: n_factors + 1, None].astype(np.int16), axis=0)
-    by_depth, rank = np.argsort(cell_dim, kind="stable"), np.empty(n_cells, np.intp)
-    rank[by_depth] = np.arange(n_cells)
-
-    bits, start, keys = (
-        len(problem.outcomes.y).bit_length(),
-        np.zeros(n_units + 2, np.intp),
-        np.empty(len(problem.unit), np.intp),
-    )
-    by_row = [np.require(codes, np.int32, ["C", "W"]) for codes in (problem.unit, problem.cell, problem.outcome)]
-    _pack(*by_row, rank, bits, start, keys)
-    form, whole = problem.profile.astype(np.int64), np.empty(n_units, np.int64)
-    _hash(start, keys, bits, form, whole)
-    codes, hashes = pd.factorize(whole)
-    units = np.empty(len(hashes), np.intp)
-    units[codes] = np.arange(n_units)
-    # Patterns of one form lie together, so that their information is summed before it is scattered.
-    order = np.argsort((form[units] & -(1 << 44)) | (hashes & ((1 << 44) - 1)))
-    units, place = units[order], np.empty(len(order), np.intp)
-    place[order] = np.arange(len(order))
-
-    first = np.r_[0, np.cumsum(np.diff(start)[units])]
-    cell, outcome = np.empty((2, first[-1]), np.int32)
-    renumbered, counts = np.full(n_cells, -1, np.int32), np.zeros((2, len(parent)), np.intp)
-    _unpack(start, keys, bits, units, cell_dim[by_depth], cell, outcome, renumbered, counts)
-    seen = np.flatnonzero(renumbered >= 0)
-    cells = np.empty(len(seen), np.intp)
-    cells[renumbered[seen]] = by_depth[seen]
-    del keys, rank, by_depth, seen  # Each may be as long as the data.
+    merged = merge_units(problem, cell_dim, len(parent) - 1)
+    cells = merged.cells
 
     present, cell_dim, n_slots = np.ascontiguousarray(present).take(cells, axis=0), cell_dim[cells], len(problem.slots)
     term_factor = np.broadcast_to(np.arange(n_factors + 1, dtype=np.int32), present.shape)[present]
@@ -220,11 +145,11 @@ def arrange(problem: Problem, moved: Sequence[int] | np.ndarray = ()) -> Pattern
     slot_entries = np.diff(terms.indptr[len(term_factor) :]).reshape(-1, n_slots or 1)[:, :n_slots]
     uses = np.transpose([np.bincount(cell_dim[has], minlength=len(parent)) > 0 for has in present.T]).copy()
     rows = Rows(
-        start=first,
-        profile=problem.profile[units].astype(np.intp),
-        mirror=hashes[order],
-        cell=cell,
-        outcome=outcome,
+        start=merged.start,
+        profile=problem.profile[merged.units].astype(np.intp),
+        mirror=merged.hashes,
+        cell=merged.cell,
+        outcome=merged.outcome,
         cell_dim=cell_dim.astype(np.int32),
         cell_start=cell_start,
         term_factor=term_factor,
@@ -243,9 +168,16 @@ def arrange(problem: Problem, moved: Sequence[int] | np.ndarray = ()) -> Pattern
         n_dims=len(parent) - 1,
     )
     touches = int(np.diff(terms.indptr[cell_start]).max(initial=0)) + problem.outcomes.own_index.shape[1]
-    of_unit = place[codes]
-    weight = np.bincount(of_unit, problem.weight, len(units))
-    most_rows, mean_rows = counts[0], counts[1] / len(units)
     return Patterns(
-        rows, problem.outcomes, terms, constants, of_unit, weight, form[units], uses, most_rows, mean_rows, touches
+        rows=rows,
+        outcomes=problem.outcomes,
+        terms=terms,
+        constants=constants,
+        of_unit=merged.of_unit,
+        weight=np.bincount(merged.of_unit, problem.weight, len(merged.units)),
+        form=merged.form,
+        uses=uses,
+        most_rows=merged.most_rows,
+        mean_rows=merged.mean_rows,
+        most_touches=touches,
     )

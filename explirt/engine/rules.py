@@ -97,10 +97,8 @@ def boost_for(patterns: Patterns, beta: np.ndarray) -> np.ndarray:
     root /= family.typical_effect
     if family.support not in ("trials", "categories") or np.abs(slopes).max() * root[:, 1:].max(initial=0) < _STEEP:
         return boost
-    squares = (
-        sparse.csr_array((np.abs(slopes), rows.term_factor, rows.cell_start), (len(rows.cell_dim), len(root)))
-        @ root[:, 1:]
-    ) ** 2
+    by_cell = sparse.csr_array((np.abs(slopes), rows.term_factor, rows.cell_start), (len(rows.cell_dim), len(root)))
+    squares = (by_cell @ root[:, 1:]) ** 2
     deeper = np.cumsum(squares[:, ::-1], axis=1)[:, ::-1] - squares  # Integrating over those smooths the item.
     steepness = np.max(squares / (1 + deeper / 3), axis=0) / _STEEP**2
     return np.asarray(2 ** np.clip(np.ceil(np.log2(np.maximum(steepness, 1))), 0, 4).astype(int))

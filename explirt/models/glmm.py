@@ -15,10 +15,11 @@ from explirt.design.learn import learn
 from explirt.design.parameters import Parameters
 from explirt.design.starts import other_starts
 from explirt.engine.crossed import CrossedLikelihood, Crossing, arrange_crossed
-from explirt.engine.fit import best_of, estimate
+from explirt.engine.fit import estimate
 from explirt.engine.kernels.records import GRADIENT, VALUE
 from explirt.engine.likelihood import Likelihood
 from explirt.engine.patterns import Patterns, arrange
+from explirt.engine.restarts import best_of
 from explirt.engine.rules import LAPLACE, Rule, ladder
 from explirt.engine.search import Search
 from explirt.errors import ModelError, listing

@@ -1,6 +1,7 @@
 """How kernels are compiled.
 
-numba checks its cache against the kernel's own file only, so a kernel and all that it calls share a file.
+numba checks its cache against the kernel's own file only, so a kernel shares a file with all that it calls, or else is
+marked with `lanes.keyed`.
 """
 
 from collections.abc import Callable

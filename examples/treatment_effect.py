@@ -7,12 +7,12 @@ and counts how often each kind of 95% interval covers the true effect.
 
 import argparse
 
+import joblib
 import numpy as np
 import pandas as pd
 from statsmodels.iolib.summary2 import summary_col
 
 import explirt as ei
-from explirt.numerics.jobs import run_jobs, spawn_seeds
 
 EFFECT = 0.25  # On the logit scale, where the SD within an arm, given the pretest, is 1.
 SCHOOLS, ITEMS, SCHOOL_SHARE = 100, 20, 0.2
@@ -63,7 +63,8 @@ def replicate(rng):
 
 def coverage(replications, seed, n_jobs):
     """Summarise many trials. The result depends on the seed, and not on the number of workers."""
-    trials = pd.concat(run_jobs(replicate, spawn_seeds(seed, replications), "Trials", n_jobs))
+    jobs = (joblib.delayed(replicate)(rng) for rng in np.random.default_rng(seed).spawn(replications))
+    trials = pd.concat(joblib.Parallel(n_jobs, prefer="threads")(jobs))
     trials["covers"] = (trials["lower"] <= EFFECT) & (trials["upper"] >= EFFECT)
     return trials.groupby(level=0, sort=False).agg(
         mean_estimate=("estimate", "mean"),
@@ -77,7 +78,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=0, help="trials in the study of coverage")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--jobs", type=int, help="workers; all cores by default")
+    parser.add_argument("--jobs", type=int, default=-1, help="workers; all cores by default")
     parser.add_argument("--quick", action="store_true", help="a study of only 5 replications")
     options = parser.parse_args()
     if replications := 5 if options.quick else options.replications:

@@ -32,7 +32,7 @@ def with_silent_persons(design: Design) -> pd.DataFrame | None:
     everyone, rest = Table.read(frame, dict.fromkeys(unit, "person="), unit).classes(unit), np.flatnonzero(left_out)
     is_present = np.zeros(len(everyone.first), bool)
     is_present[everyone.codes[table.rows]] = True
-    rest = rest[~is_present[everyone.codes[rest]]]
+    rest = rest[~is_present[everyone.codes[rest]] & frame[unit].take(rest).notna().all(axis=1).to_numpy()]
     if not len(rest):
         return None
     responses = list(recipe.spec.response_roles(frame.columns))

@@ -88,9 +88,8 @@ def test_with_every_parameter_fixed_only_the_effects_are_uncertain(verbagg, othe
     fit = ei.glmm(f"y ~ 0 + male + {other} + (1 | person)", verbagg, fixed={"*": 0.5}).fit()
     row = verbagg.head(1)
     expected = fit.ranef().loc[row["person"], "Intercept_se"]
-    assert_allclose(
-        fit.get_prediction(row.drop(columns="item"), "linear").se_mean ** 2 - 0.25 * ("|" in other), expected**2
-    )
+    new_item = 0.25 * ("|" in other)
+    assert_allclose(fit.get_prediction(row.drop(columns="item"), "linear").se_mean ** 2, expected**2 + new_item)
     assert not fit.get_margeff().margeff_se.any()
 
 

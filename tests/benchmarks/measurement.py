@@ -13,7 +13,6 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,7 @@ import pandas as pd
 from scipy import stats
 
 import explirt as ei
+from tests.benchmarks.timing import timed
 
 ONE_FACTOR, BIFACTOR = "(load(item) | person)", "(load(item) | person) + (load(item):domain || person)"
 GRADED = {"family": "graded", "thresholds": "item"}
@@ -83,16 +83,6 @@ WORKLOADS = {
 }
 
 
-def timed(call, repeats=3):
-    """Return the result, the best wall time and the best CPU time."""
-    times = []
-    for _ in range(repeats):
-        start = np.array([time.perf_counter(), time.process_time()])
-        result = call()
-        times.append([time.perf_counter(), time.process_time()] - start)
-    return result, *np.min(times, axis=0)
-
-
 def hand_to_mirt(fit, data, folder):
     items = fit.item_view
     above = np.cumsum(items.probabilities(np.zeros(len(items.factors)))[:, :0:-1, 0], axis=1)[:, ::-1]
@@ -131,7 +121,7 @@ def main():
             compared = name != "correlated" and args.cap and shutil.which("Rscript")
             compared = compared and hand_to_mirt(fit, data, Path(folder))
             for label, (ours, theirs) in CALLS.items():
-                result, wall, cpu = timed(lambda: ours(fit))  # noqa: B023
+                result, wall, cpu = timed(lambda: ours(fit), 3)  # noqa: B023
                 value = f"M2 = {result.statistic:.2f} on {result.df} df; " if label == "M2" else ""
                 peer = time_in_mirt(theirs, folder, args.cap, wall, cpu) if compared else ""
                 print(f"  {label:9}{wall:8.4f} s (CPU {cpu:.4f}; {wall / fitting:.2f} fits)  {value}{peer}", flush=True)

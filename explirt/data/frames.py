@@ -1,6 +1,7 @@
 """Taking in a user's frame: its type, its columns and their codes."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -38,7 +39,7 @@ def _from_polars(column: Any) -> Any:
         masked = pd.array(column.fill_null(strategy="zero").to_numpy())
         masked[column.is_null().to_numpy()] = pd.NA
         return masked
-    return column.to_numpy()
+    return column.to_list() if column.dtype.is_nested() else column.to_numpy()
 
 
 def get_column(data: pd.DataFrame, name: Any, role: str) -> pd.Series:
@@ -47,17 +48,29 @@ def get_column(data: pd.DataFrame, name: Any, role: str) -> pd.Series:
     return data[name]
 
 
+def _hint(data: pd.DataFrame, name: Any) -> str:
+    """Guess why a column is absent."""
+    columns = {str(column).lower(): column for column in data.columns}
+    if name in data.index.names:
+        return "It is in the index: call data.reset_index() first."
+    if data.shape[1] == 1 and (separator := re.search(r"[;\t|]", str(data.columns[0]))):
+        return f"The only column is {data.columns[0]!r}: read the file with sep={separator[0]!r}."
+    if dotted := [column for column in data.columns if str(column).startswith(f"{name}.")]:
+        return f"Inside a call, write a name that has a dot in backticks: `{dotted[0]}`."
+    if close := difflib.get_close_matches(str(name).lower(), columns, 1):
+        return f"Did you mean {columns[close[0]]!r}?"
+    is_wide = name in ("person", "item", "y") and not {"item", "y"} & set(columns)
+    cure = " If each item has a column, make the table long with ei.to_long." if is_wide else ""
+    return f"The columns are {listing(data.columns, 12)}.{cure}"
+
+
 def require_columns(data: pd.DataFrame, names: Iterable[Any], role: str) -> None:
     """Refuse names that are not exactly one column of the frame; ``role`` says where they were asked for."""
     for name in names:
         if not pd.api.types.is_hashable(name):
             raise DataError(f"{role} takes a column name, not a {type(name).__name__}. Add it to the frame first.")
         if name not in data.columns:
-            close = difflib.get_close_matches(str(name), [str(column) for column in data.columns], 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {listing(data.columns, 12)}."
-            if name in data.index.names:
-                hint = "It is in the index: call data.reset_index() first."
-            raise DataError(f"Column {name!r}, named in {role}, is not in the data. {hint}")
+            raise DataError(f"Column {name!r}, named in {role}, is not in the data. {_hint(data, name)}")
         if not data.columns.is_unique and (data.columns == name).sum() > 1:
             raise DataError(f"The data have more than one column named {name!r}. Drop or rename the extra ones.")
 
@@ -68,7 +81,8 @@ def code_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     Returns
     -------
     codes : ndarray of int
-        Positions in ``labels``; -1 where the value is missing.
+        Positions in ``labels``; -1 where the value is missing. So is empty text, which stands for that in Stata's and
+        SPSS's files.
     labels : Index
         The values that occur, sorted or in a categorical's own order, so that row order does not matter.
     """
@@ -76,16 +90,19 @@ def code_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
         column = pd.Series(column.array.__arrow_array__().to_pandas().array, name=column.name)  # Arrow's categorical.
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, labels = column.array.codes, column.cat.categories
-        used = np.flatnonzero(np.bincount(codes.astype(np.intp) + 1, minlength=len(labels) + 1)[1:])
+        occurs = np.bincount(codes.astype(np.intp) + 1, minlength=len(labels) + 1)[1:] > 0
+        used = np.flatnonzero(occurs & ~labels.isin([""]))
     else:
         codes, labels = pd.factorize(column)
         try:
             used = labels.argsort()
         except TypeError:
-            kinds = sorted({type(label).__name__ for label in labels})
+            examples = {type(label).__name__: label for label in labels}
             raise DataError(
-                f"Column {column.name!r} mixes values of the types {listing(kinds)}. Convert it to one type."
+                f"Column {column.name!r} mixes values of the types {listing(sorted(examples))}, such as "
+                f"{listing(examples.values())}. Convert it to one type, with NaN for missing cells."
             ) from None
+        used = used[1:] if len(used) and isinstance(least := labels[used[0]], str) and not least else used
     if len(used) < len(labels) or (np.diff(used) < 0).any():
         position = np.full(len(labels) + 1, -1, np.int32)
         position[used] = np.arange(len(used))

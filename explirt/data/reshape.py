@@ -107,8 +107,10 @@ def _take_ids(wide: pd.DataFrame, person: Hashable | None) -> tuple[pd.Index, pd
 def _item_names(table: pd.DataFrame, items: Iterable[Hashable] | None) -> pd.Index:
     if table.columns.nlevels > 1:
         raise DataError("The table's columns have several levels. Select one, as in wide['y'].")
-    if isinstance(items, str):
-        raise DataError(f"items takes a list of column names, not the text {items!r}.")
+    if items is not None and not pd.api.types.is_list_like(items):
+        raise DataError(f"items takes a list of column names, not {items!r}.")
+    if items is None and table.shape[1] == 1:
+        raise DataError(f"The only item would be {table.columns[0]!r}. Check the separator, or name it with items=.")
     names = pd.Index(list(table.columns if items is None else items), tupleize_cols=False)
     require_columns(table, names, "items=")
     if names.empty:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -95,8 +95,19 @@ def over_units(table: Table, unit: Sequence[str], by_person: Encoded) -> Encoded
     return Encoded(by_person.matrix, Classes(classes.codes[units.codes], units.first[classes.first]))
 
 
-class Arrays(NamedTuple):
-    """The fields of `Design` that run over cells."""
+@dataclass(frozen=True)
+class Arrays:
+    """The predictor's columns. Rows that differ only in person and response share a *cell*.
+
+    Attributes
+    ----------
+    fixed : sparse array, cells by fixed effects
+    offset, sets : ndarray, by cell
+    columns : tuple of sparse array
+        For each bar term, cells by its columns.
+    covariates : Encoded
+        The columns of the latent regression.
+    """
 
     cells: Classes
     fixed: sparse.csr_array
@@ -107,17 +118,11 @@ class Arrays(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Design:
-    """The rows of a data set under a recipe. Rows that differ only in person and response share a *cell*.
+class Design(Arrays):
+    """The rows of a data set under a recipe.
 
     Attributes
     ----------
-    fixed : sparse array, cells by fixed effects
-    offset, sets : ndarray, by cell
-    columns : tuple of sparse array
-        For each bar term, cells by its columns.
-    covariates : Encoded
-        The columns of the latent regression.
     observed : Observed or None
         None where the data were read for prediction alone.
     weights, counts : ndarray or None, by unit
@@ -126,12 +131,6 @@ class Design:
 
     recipe: Recipe
     table: Table
-    cells: Classes
-    fixed: sparse.csr_array
-    offset: np.ndarray
-    sets: np.ndarray
-    columns: tuple[sparse.csr_array, ...]
-    covariates: Encoded
     observed: Observed | None
     weights: np.ndarray | None = None
     counts: np.ndarray | None = None
@@ -162,7 +161,7 @@ class Design:
         parts = [[part.encode(table, spec.context) for part in term.parts] for term in recipe.terms]
         observed = recipe.response.read(spec, table) if responses else None
         arrays = gather(spec, recipe.roles, recipe.response, table, fixed, offsets, parts, covariates)
-        return cls(recipe, table, *arrays, observed)
+        return cls(**vars(arrays), recipe=recipe, table=table, observed=observed)
 
     @cached_property
     def units(self) -> Classes:

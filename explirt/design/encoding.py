@@ -21,6 +21,15 @@ from explirt.design.table import Classes, Table, classes_of, meet
 from explirt.errors import DataError, FormulaError, LimitError, listing
 
 MAX_PARAMETERS = 5000
+_TIMES = ("date", "time", "datetime", "datetime64", "timedelta", "timedelta64")
+_FROM_R = {
+    "name 'factor'": "R's factor(x) is C(x) here.",
+    "name 'relevel'": "Choose the reference level with C(x, Treatment('level')).",
+    "name 'ns'": "R's ns(x, df) is cr(x, df, constraints='center') here.",
+    "name 'sqrt'": "Write np.sqrt(x).",
+    "name 'ifelse'": "R's ifelse() is np.where() here.",
+    "xor'": "A power is written x ** 2.",
+}
 
 
 class Factor(NamedTuple):
@@ -219,7 +228,7 @@ class Encoder:
             unknown = str(error).partition(": ")[2].partition(". They")[0]
             raise DataError(f"{self.text!r} has no level for {unknown}. Drop those rows, or add the level.") from None
         except Exception as error:  # The formula is the user's code, which may raise anything.
-            hint = " R's factor(x) is C(x) here." if "name 'factor'" in str(error) else ""
+            hint = "".join(f" {cure}" for sign, cure in _FROM_R.items() if sign in str(error))
             raise FormulaError(f"{self.text!r} cannot be evaluated on these data: {error}{hint}") from error
 
     def _materialize(self, table: Table, context: Mapping[str, Any]) -> tuple[Encoded, Any]:
@@ -264,7 +273,7 @@ def _require_moderate(term: str, factors: tuple[Factor, ...], levels: Mapping[st
     width = 1
     for factor in factors:
         labels = levels.get(factor.bare or factor.labelled or "")
-        if labels is not None and factor.bare and labels.dtype.kind in "mM" and not table[factor.bare].declared:
+        if labels is not None and factor.bare and labels.inferred_type in _TIMES and not table[factor.bare].declared:
             raise DataError(f"Column {factor.bare!r} holds times. Convert it to a number, or write C({factor.bare}).")
         if labels is not None and len(labels) == 0:
             raise DataError(f"Column {labels.name!r} is missing in every row. Fill it in, or remove {term!r}.")

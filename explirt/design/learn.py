@@ -56,8 +56,8 @@ def learn(spec: Specification, data: Any) -> Design:
         scales=scales,
     )
     table.encoded.clear()
-    arrays = arrays._replace(fixed=some_columns(arrays.fixed, kept))
-    design = Design(recipe, table, *arrays, observed)
+    arrays = replace(arrays, fixed=some_columns(arrays.fixed, kept))
+    design = Design(**vars(arrays), recipe=recipe, table=table, observed=observed)
     weights, counts = read_weights(spec, table, design.units.first)
     warn_of_equal_means(recipe)
     recipe = replace(recipe, shifted=shifted_factors(design), anchored=anchored_factors(design))
@@ -84,10 +84,13 @@ def _learn_fixed(
     basis = independent_columns(matrix, counts)
     kept = basis.kept[n_sets:] - n_sets
     report_aliased(_left_out(spec, fixed, kept), "the fixed part")
-    start, spread = np.zeros(len(kept)), 1.0
-    if not n_sets:
+    if n_sets:  # The thresholds start from the category counts, so an offset must first be cancelled.
+        shifts, start = np.split(basis.solve(-(matrix.T @ (counts * arrays.offset))[basis.kept]), [n_sets])
+        spread, own = 1.0, start_own(response, observed, tally, 1.0)
+        own = [values + shift * spec.family.shift(len(values)) for values, shift in zip(own, shifts, strict=True)]
+    else:
         start, spread = start_fixed(response, observed, tally, matrix, basis, arrays.offset)
-    own = start_own(response, observed, tally, spread)
+        own = start_own(response, observed, tally, spread)
     # How far the nominal family's intercepts must move to absorb a mean depends on its multiples.
     centre = np.zeros(0) if spec.family.name == "nominal" else regression.centre
     mimics = tuple(mimic(columns, matrix, basis, counts) for columns in arrays.columns) if len(centre) else ()

@@ -24,7 +24,7 @@ from explirt.design.terms import RandomTerm
 from explirt.errors import LimitError, ModelError, listing
 from explirt.families.contract import label
 
-SECTIONS = FIXED, THRESHOLD, LOADING, MEAN, SPREAD, OWN = range(6)
+FIXED, THRESHOLD, LOADING, MEAN, SPREAD, OWN = range(6)
 
 
 @dataclass(frozen=True)

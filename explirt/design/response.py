@@ -128,6 +128,8 @@ class Response:
         if lacking:
             codes, known = np.full(len(table), -1, np.int32), codes
             codes[rows] = known
+        if not len(y):  # New data may have no response at all, but a family's table cannot be empty.
+            y, trials, sets = np.zeros(1), np.ones(1), np.zeros(1, int)
         return Observed(codes, y, trials, sets)
 
     def _count_categories(self, labels: pd.Index, codes: np.ndarray, sets: np.ndarray) -> np.ndarray:

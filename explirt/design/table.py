@@ -102,15 +102,6 @@ class Column:
         """Whether it holds whole numbers, which may well be labels."""
         return self.is_numeric and self.labels.dtype.kind in "iu"
 
-    def without_blank(self) -> "Column":
-        """Read empty text as missing, which is what it stands for in Stata's and SPSS's files."""
-        # Sorted labels would begin with it.
-        if "" not in (self.labels if self.declared else self.labels[:1]).to_list():
-            return self
-        blank = self.labels == ""
-        position = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1).astype(np.int32)
-        return replace(self, codes=position[self.codes], labels=self.labels[~blank])
-
     def at(self, rows: np.ndarray) -> "Column":
         """Keep some rows, and the labels that they have."""
         codes, labels = self.codes[rows], self.labels
@@ -167,7 +158,6 @@ class Table:
         if name not in self.columns:
             series = get_column(self.frame, name, role)
             column = Column(*code_labels(series), isinstance(series.dtype, pd.CategoricalDtype))
-            column = column.without_blank()
             self.columns[name] = column if len(self) == len(self.frame) else column.at(self.rows)
         return self.columns[name]
 

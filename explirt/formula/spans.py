@@ -39,7 +39,10 @@ class Span:
         """Restate an error that formulaic raised on this span's text, pointing at the token that it marked."""
         if not isinstance(error, FormulaSyntaxError):
             reason = f": {error.msg}" if isinstance(error, SyntaxError) else ""
-            return self.error(f"This cannot be read{reason}. Check its operators, quotes and parentheses.")
+            return self.error(
+                f"This cannot be read{reason}. Check its operators, quotes and parentheses. Inside a call the code is "
+                "Python: write C(x) for as.factor(x), and Q('class') for a name that is a keyword."
+            )
         message, _, shown = re.sub(r"\x1b\[[\d;]*m", "", str(error)).partition("\n\n")
         first, last = shown.find("\u29db"), shown.find("\u29da")
         place = self.between(self.start + first, self.start + last - 1) if 0 <= first < last else self

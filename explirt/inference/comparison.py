@@ -1,6 +1,7 @@
 """Likelihood-ratio tests and tables of information criteria."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from explirt.errors import ExplirtWarning, ModelError, warn
+from explirt.inference.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ class Nesting:
 
 def require_comparable(first: Any, second: Any, names: tuple[str, str] = ("one fit", "the other")) -> None:
     """Refuse two fits whose likelihoods are not on one scale."""
+    for name, fit in zip(names, (first, second), strict=True):
+        if not isinstance(getattr(fit, "sample", None), Sample):
+            raise ModelError(f"{name} is a {type(fit).__name__}, not an explirt fit. Did you call .fit()?")
     one, other = first.sample, second.sample
     if first.likelihood != second.likelihood:
         cause = f"{names[0]} has a {first.likelihood} likelihood and {names[1]} a {second.likelihood} one"
@@ -165,12 +170,8 @@ def compare(**results: Any) -> pd.DataFrame:
     if len(results) < 2:
         raise ModelError("Give at least two fits by name, as in compare(rasch=first, twopl=second).")
     first = next(iter(results.values()))
-    for name, fit in results.items():
-        if not hasattr(fit, "sample"):
-            raise ModelError(f"{name} is a {type(fit).__name__}, not an explirt fit. Did you call .fit()?")
-        for other_name, other in results.items():
-            if other_name < name:
-                require_comparable(other, fit, (other_name, name))
+    for name, other in combinations(results, 2):
+        require_comparable(results[name], results[other], (name, other))
     if hasattr(first, "_compare_all"):
         return first._compare_all(results)
     # A model without random effects has no persons of its own, and is given those of the others.

@@ -7,7 +7,7 @@ otherwise its null space shows which parameters are on a boundary or have lost t
 
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,25 +20,13 @@ from explirt.design.table import Classes, cross
 from explirt.families import Family
 from explirt.inference.comparison import Nesting
 from explirt.inference.derived import Derived
-from explirt.inference.probes import Probes, all_moments, groupings, moments
+from explirt.inference.probed_rows import Side, choose_pairs, generic_point, with_partners
+from explirt.inference.probes import moments
 
 _MATCH = 1e-7  # The largest difference between moments that count as equal.
 _FLAT = 3e-3  # A singular value that counts as 0; near a boundary they shrink as the root of that difference.
-_ROWS_PER_COLUMN, _PARTNERS, _ROUNDS = 4, 4, 6
+_ROUNDS = 6
 _WIDER = {("poisson", "negative_binomial"), ("partial_credit", "nominal")}
-
-
-class _Side(NamedTuple):
-    """A model, and its rows in an order that both models share."""
-
-    design: Design
-    chart: Chart
-    order: np.ndarray
-
-    @property
-    def sets(self) -> np.ndarray:
-        """Each row's set of thresholds."""
-        return np.asarray(self.design.sets[self.design.cells.codes[self.order]])
 
 
 def _kind(design: Design) -> tuple[str, str]:
@@ -70,44 +58,9 @@ def _common_order(*designs: Design) -> list[np.ndarray]:
     return [np.lexsort(own[::-1]) for own in zip(*usable, strict=True)]
 
 
-def _covering_rows(side: _Side, rng: np.random.Generator) -> np.ndarray:
-    """Choose a few rows for each column of the model, and some more for each parameter."""
-    design, n, chosen = side.design, len(side.order), []
-    by = [design.table.classes([term.bar.by]) for term in design.recipe.terms if term.bar.by]
-    covered = [(design.cells, [design.fixed, *design.columns]), (design.covariates.classes, [design.covariates.matrix])]
-    shuffled, place = rng.choice(n, min(n, 50_000), replace=False), np.argsort(side.order, kind="stable")
-    for classes, matrices in [*covered, *((classes, []) for classes in by)]:
-        example = place[classes.first]
-        example[classes.codes[side.order[shuffled]]] = shuffled
-        chosen += [] if matrices else [example]
-        for matrix in (matrix.tocsc() for matrix in matrices):
-            picks = rng.random((_ROWS_PER_COLUMN, matrix.shape[1])) * np.diff(matrix.indptr) + matrix.indptr[:-1]
-            chosen.append(example[matrix.indices[picks.astype(int).ravel()]])
-    return np.concatenate([*chosen, shuffled[: 200 + 4 * len(side.chart)]])
-
-
-def _with_partners(rows: np.ndarray, sides: list[_Side], count: int, rng: np.random.Generator) -> np.ndarray:
-    """Pair rows with themselves, and with others of the same group under each grouping factor."""
-    pairs = [np.c_[rows, rows]]
-    for side in sides:
-        for group in (classes.codes[side.order] for classes in groupings(side.design)):
-            members, sizes, own = np.argsort(group, kind="stable"), np.bincount(group), np.tile(rows, count)
-            at = (np.cumsum(sizes) - sizes)[group[own]] + rng.integers(sizes[group[own]])
-            pairs.append(np.c_[own, members[at]])
-    return np.vstack(pairs)
-
-
-def _probes(side: _Side, pairs: np.ndarray) -> Probes:
-    rows, at = np.unique(pairs, return_inverse=True)
-    first, second = at.reshape(-1, 2)[pairs[:, 0] != pairs[:, 1]].T
-    return Probes(side.order[rows], *(np.r_[np.arange(len(rows)), part] for part in (first, second)))
-
-
-def _solve(
-    side: _Side, x: np.ndarray, pairs: np.ndarray, target: np.ndarray, unit: float
-) -> tuple[np.ndarray, Derived]:
+def _solve(side: Side, x: np.ndarray, pairs: np.ndarray, target: np.ndarray, unit: float) -> tuple[np.ndarray, Derived]:
     """Come as near the target as the model can, by Levenberg and Marquardt's method; return x and the differences."""
-    probed = partial(moments, side.design, side.chart, probes=_probes(side, pairs), unit=unit)
+    probed = partial(moments, side.design, side.chart, probes=side.probes(pairs), unit=unit)
     here, damping, stalled, stride = probed(x) - target, 0.01, 0, 1.0
     for _ in range(200):
         squares = np.sum(here.value**2)
@@ -126,41 +79,24 @@ def _solve(
     return x, here
 
 
-def _embed(
-    sides: list[_Side], sets: Classes, start: np.ndarray, point: np.ndarray
-) -> tuple[np.ndarray, Derived] | None:
+def _embed(sides: list[Side], sets: Classes, start: np.ndarray, point: np.ndarray) -> tuple[np.ndarray, Derived] | None:
     """Find the full model's x that equals the restricted model at ``point``. All rows check what a few rows gave."""
     full, restricted = sides
     rng, n, unit = np.random.default_rng(0), len(full.order), restricted.design.recipe.scales.spread
-    rows = np.unique(np.concatenate([sets.first, *(_covering_rows(side, rng) for side in sides)]))
-    pairs, vector = _with_partners(rows, sides, _PARTNERS, rng), rng.standard_normal(n)
-
-    def everywhere(side: _Side, x: np.ndarray) -> np.ndarray:
-        means, product = all_moments(side.design, side.chart, x, vector[np.argsort(side.order, kind="stable")])
-        means = means[side.order] / unit  # The probes have matched one row of each set, with its thresholds.
-        return np.array([means - means[sets.first][sets.codes], product[side.order] / unit**2 / np.sqrt(n)])
-
-    wanted, x = everywhere(restricted, point), start
+    pairs, vector = choose_pairs(sides, sets, rng), rng.standard_normal(n)
+    wanted, x = restricted.everywhere(point, sets, vector, unit), start
     for _ in range(_ROUNDS):
-        target = moments(restricted.design, restricted.chart, point, _probes(restricted, pairs), unit).value
+        target = moments(restricted.design, restricted.chart, point, restricted.probes(pairs), unit).value
         x, differences = _solve(full, x, pairs, target, unit)
         if not np.abs(differences.value).max() < _MATCH:
             return None
-        errors = np.abs(everywhere(full, x) - wanted).max(axis=0)
+        errors = np.abs(full.everywhere(x, sets, vector, unit) - wanted).max(axis=0)
         if errors.max() < 10 * _MATCH:
             return x, differences
         missed = np.flatnonzero(errors >= 10 * _MATCH)
         rows = np.r_[np.argsort(errors)[-100:], rng.choice(missed, 100)]
-        pairs = np.vstack([pairs, _with_partners(rows, sides, 8 * _PARTNERS, rng)])
+        pairs = np.vstack([pairs, with_partners(rows, sides, 32, rng)])
     return None
-
-
-def _generic(chart: Chart, x: np.ndarray, seed: int) -> np.ndarray:
-    """Move from x to a valid point with no special values."""
-    step = np.random.default_rng(seed).uniform(-0.25, 0.25, len(x))
-    while not np.isfinite(chart.coefficients(x + step)).all() and step.any():
-        step = np.where(np.abs(step) > 1e-3, step / 2, 0.0)
-    return np.asarray(x + step)
 
 
 def _classify(chart: Chart, x: np.ndarray, differences: Derived, df: int) -> Nesting:
@@ -190,14 +126,14 @@ def find_nesting(full: Any, restricted: Any) -> Nesting:
     if link != other_link or (wide != narrow and (narrow, wide) not in _WIDER):
         return Nesting("none", "the models differ in their family or link")
     charts, orders = [fit.model.chart for fit in (full, restricted)], _common_order(*designs)
-    sides = [_Side(*parts) for parts in zip(designs, charts, orders, strict=True)]
+    sides = [Side(*parts) for parts in zip(designs, charts, orders, strict=True)]
     sets = cross([(side.sets, len(side.design.recipe.response.sets)) for side in sides], len(orders[0]))
     if not np.array_equal(*(side.design.recipe.response.present[side.sets[sets.first]] for side in sides)):
         return Nesting("none", "one model gives some items categories that the other leaves out")
     # The starting values are far from any boundary. The estimates are a second chance, with other local minima.
     for start, point in ([np.zeros(len(chart)) for chart in charts], [full.estimate.x, restricted.estimate.x]):
         with np.errstate(all="ignore"):
-            found = _embed(sides, sets, _generic(charts[0], start, 2), _generic(charts[1], point, 1))
+            found = _embed(sides, sets, generic_point(charts[0], start, 2), generic_point(charts[1], point, 1))
         if found is not None:
             return _classify(charts[0], *found, full.df_modelwc - restricted.df_modelwc)
     return Nesting("none")

@@ -152,10 +152,19 @@ class LikelihoodResults(base.LikelihoodModelResults):
         """
         return comparison.lr_test(self, restricted)
 
+    def _by_position(self, weights: pd.DataFrame) -> np.ndarray:
+        """Put weights that are labelled by parameter in the parameters' order; those left out are 0."""
+        names = self.model.param_names
+        if weights.columns.inferred_type != "string":
+            return np.asarray(weights)
+        if len(unknown := weights.columns.difference(names)):
+            raise ModelError(f"{listing(unknown)} is not a parameter. The parameters are {listing(names, 12)}.")
+        return np.asarray(weights.reindex(columns=names, fill_value=0), float)
+
     def _constraints(self, hypothesis: Any) -> Any:
         """Read constraints with patsy whatever statsmodels' formula engine is: patsy takes any parameter name."""
         if isinstance(hypothesis, pd.DataFrame | pd.Series):
-            hypothesis = hypothesis.to_numpy()
+            hypothesis = self._by_position(hypothesis.to_frame().T if hypothesis.ndim == 1 else hypothesis)
         try:
             constraint = DesignInfo(self.model.param_names).linear_constraint(hypothesis)
         except (PatsyError, ValueError) as error:
@@ -200,15 +209,20 @@ class LikelihoodResults(base.LikelihoodModelResults):
         combine_terms: Sequence[str] | None = None,
         scalar: bool = True,
     ) -> Any:
-        """Test each term of the fixed part, over all of its columns. The arguments are statsmodels'."""
-        identity, terms = np.eye(len(self.params)), self._term_columns()
-        tests = [(name, identity[list(at)]) for name, at in terms.items() if len(at) > bool(skip_single)]
+        """Test each term of the fixed part, over its columns that are not fixed. The arguments are statsmodels'."""
+        identity, is_free = np.eye(len(self.params)), self.bse != 0
+        terms = {name: [column for column in at if is_free[column]] for name, at in self._term_columns().items()}
+        tests = [(name, identity[at]) for name, at in terms.items() if len(at) > bool(skip_single)]
         for part in combine_terms or []:
             columns = [column for name, at in terms.items() if part in name for column in at]
             if not columns:
                 raise ModelError(f"No term holds {part!r}. The terms are {listing(terms)}.")
             tests.append((part, identity[columns]))
         return super().wald_test_terms(True, [*tests, *(extra_constraints or [])], None, scalar)
+
+    def t_test_pairwise(self, *args: Any, **kwargs: Any) -> Any:
+        """Refuse: statsmodels' method needs a dense design matrix."""
+        raise ModelError('t_test_pairwise is not available. Name the pairs, as in t_test("g[T.b] = g[T.c]").')
 
     def conf_int(self, alpha: float = 0.05) -> np.ndarray:
         """Return each parameter's Wald interval, whose level is ``1 - alpha``."""

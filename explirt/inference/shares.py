@@ -14,6 +14,7 @@ from explirt.design.table import meet
 from explirt.errors import ModelError
 from explirt.inference.derived import Derived, with_errors
 from explirt.inference.items import Items, fixed_columns, item_columns, item_terms
+from explirt.inference.margins import row_weights
 
 
 class Coefficients(NamedTuple):
@@ -49,10 +50,6 @@ class Coefficients(NamedTuple):
         return Derived(np.array([shares @ deviations**2]), self.beta[coefs].mapped(slopes[None]).jacobian)
 
 
-def _row_weights(design: Design) -> np.ndarray:
-    return np.ones(len(design.table)) if design.weights is None else design.weights[design.units.codes]
-
-
 def explained_item_variance(fit: Coefficients, items: Items) -> pd.DataFrame:
     """Split the variance of the items' easiness into what their covariates explain and what is left."""
     design, each = fit.design, np.ones(len(items.rows))
@@ -71,13 +68,13 @@ def variance_shares(fit: Coefficients) -> pd.DataFrame:
     design, recipe, table = fit.design, fit.design.recipe, fit.design.table
     if not recipe.terms:
         raise ModelError("The model has no random effects. Add one, such as (1 | person).")
-    parts, levels, person, row_weights = [], [], table.classes(recipe.roles.person), _row_weights(design)
+    parts, levels, person, by_row = [], [], table.classes(recipe.roles.person), row_weights(design)
     for positions in recipe.groupings.values():
         own = []
         for t in positions:
             by = recipe.terms[t].bar.by
             kinds = meet([design.cells, table.classes([by] if by else [])])
-            columns, weights = design.columns[t][design.cells.codes[kinds.first]], np.bincount(kinds.codes, row_weights)
+            columns, weights = design.columns[t][design.cells.codes[kinds.first]], np.bincount(kinds.codes, by_row)
             own.append(fit.random_variance(t, columns, kinds.first, weights))
         parts.append(Derived.stack(own).total())
         group = table.classes(recipe.terms[positions[0]].bar.grouping)
@@ -101,7 +98,7 @@ def standardized_effects(
         For each term of groups of persons, what its effects add to the factors, as cells by factors by effects.
     """
     design, recipe, first = fit.design, fit.design.recipe, fit.design.units.first
-    weights, cells = _row_weights(design)[first], design.cells.codes[first]
+    weights, cells = row_weights(design)[first], design.cells.codes[first]
     covariates = recipe.regression.names if recipe.regression else []
     factors = [
         (t, k) for t, term in enumerate(recipe.terms) if recipe.is_integrated(term) for k in range(len(term.factors))

@@ -6,6 +6,7 @@ import os
 import uuid
 import zipfile
 import zlib
+from decimal import Decimal
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         return getattr(import_module(module), name)._from_state(state)
     except ModelError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise DataError(f"{path} is truncated, damaged or not a saved explirt fit ({error}). Save it again.") from None
 
 
@@ -89,6 +90,14 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return tagged("timestamp", pd.Timestamp(value).isoformat())
         case datetime.date():
             return tagged("date", value.isoformat())
+        case np.timedelta64() | datetime.timedelta():
+            return tagged("timedelta", pd.Timedelta(value).isoformat())
+        case pd.Period():
+            return tagged("period", str(value), value.freqstr)
+        case uuid.UUID() | Decimal():
+            return tagged("decimal" if isinstance(value, Decimal) else "uuid", str(value))
+        case bytes():
+            return tagged("bytes", value.hex())
         case np.generic():
             return value.item()
         case None | bool() | int() | float() | str():
@@ -134,6 +143,11 @@ def _labels(codes: np.ndarray, labels: list[Any]) -> Any:
 _BUILDERS: dict[str, Any] = {
     "timestamp": pd.Timestamp,
     "date": datetime.date.fromisoformat,
+    "timedelta": pd.Timedelta,
+    "period": pd.Period,
+    "uuid": uuid.UUID,
+    "decimal": Decimal,
+    "bytes": bytes.fromhex,
     "tuple": lambda *parts: parts,
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
     "interval": pd.Interval,

@@ -34,11 +34,13 @@ def inverse_jacobian(chart: Chart, x: np.ndarray, boundary: list[str]) -> sparse
     rows = np.argsort(parameters.shown)[np.searchsorted(np.sort(parameters.shown), chart.leaders)]
     square, pieces = chart.params_jacobian(x)[rows], []
     moves = np.array([name.startswith("sd[") or name not in boundary for name in parameters.names])[rows]
-    n_blocks, block = connected_components(square != 0, directed=False)
-    dense = square.toarray() * moves[:, None]
-    for at in (np.flatnonzero(block == number) for number in range(n_blocks)):
-        sizes = np.abs(part := dense[np.ix_(at, at)]).max(axis=1).clip(1e-300)
-        pieces.append((at[:, None], rows[at], np.linalg.pinv(part / sizes[:, None], 1e-13) / sizes * moves[at]))
+    block = connected_components(square != 0, directed=False)[1]
+    dense, order, lengths = square.toarray() * moves[:, None], np.argsort(block, kind="stable"), np.bincount(block)
+    for length in np.unique(lengths):  # Blocks of one size are inverted together.
+        at = order[lengths[block[order]] == length].reshape(-1, 1, length)
+        part = dense[at.mT, at]
+        sizes = np.abs(part).max(axis=2, keepdims=True).clip(1e-300)
+        pieces.append((at.mT, rows[at], np.linalg.pinv(part / sizes, 1e-13) / sizes.mT * moves[at]))
     return scatter((len(chart), len(parameters.names)), pieces)
 
 

@@ -16,6 +16,7 @@ from explirt.design.terms import RandomTerm
 from explirt.engine.fit import Estimate
 from explirt.engine.rules import LAPLACE, Rule, ladder
 from explirt.errors import AccuracyWarning, IdentificationWarning, ModelError, listing, require_choice, warn
+from explirt.inference.redundancy import find_redundant, may_be_redundant
 from explirt.inference.results import LikelihoodResults
 from explirt.inference.sample import Sample, describe_sample
 from explirt.models.boundary import find_boundary, find_weak
@@ -65,12 +66,13 @@ class GLMMEstimates(LikelihoodResults):
         llf, empty = estimate.value - self.log_prior, np.zeros((len(params),) * 2)
         super().__init__(model, params, empty, llf=llf, converged=estimate.converged, **counts)  # type: ignore[arg-type]
         self.use_covariance(inverse.covariance)
-        weak = (
-            find_weak(chart, estimate.x, params, np.diag(self.cov_params_default), inverse) & ~on_boundary & ~undefined
-        )
-        self.boundary, self.weakly_identified = (
-            [model.param_names[at] for at in np.flatnonzero(m)] for m in (on_boundary, weak)
-        )
+        weak = find_weak(chart, estimate.x, params, np.diag(self.cov_params_default), inverse)
+        if sizes is None and may_be_redundant(chart, inverse.inflation, weak | on_boundary):
+            redundant = find_redundant(model.design, chart)
+            weak, self._without_se = weak | redundant, self._without_se | (redundant & ~on_boundary)
+            self.use_covariance(inverse.covariance)
+        names = np.array(model.param_names, object)
+        self.boundary, self.weakly_identified = list(names[on_boundary]), list(names[weak & ~on_boundary & ~undefined])
         if not model.recipe.terms or model.family.laplace_is_exact:
             self.likelihood = "exact"
         elif estimate.rule.nodes == 1:

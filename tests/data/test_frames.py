@@ -59,3 +59,22 @@ def test_polars_keeps_large_ids_nulls_and_order():
 def test_errors_name_the_cause(call, words):
     with pytest.raises(DataError, match=words):
         call()
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_empty_text_is_missing(dtype):
+    codes, labels = code_labels(pd.Series(["b", "", "a", None], dtype=dtype))
+    assert (codes.tolist(), labels.tolist()) == ([1, -1, 0, -1], ["a", "b"])
+
+
+def test_nested_polars_columns_do_no_harm():
+    frame = pl.DataFrame({"y": [0, 1]}).with_columns(pair=pl.concat_arr("y", "y"), record=pl.struct("y"))
+    assert as_pandas(frame)["y"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("columns", "hint"), [(["person;item;y"], "sep=';'"), (["PERSON", "y"], "'PERSON'"), (["q1", "q2"], "to_long")]
+)
+def test_an_absent_column_gets_its_likely_cause(columns, hint):
+    with pytest.raises(DataError, match=hint):
+        get_column(pd.DataFrame(1, [0], columns), "person", "person=")

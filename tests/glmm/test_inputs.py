@@ -264,3 +264,43 @@ def test_loglike_takes_only_whole_and_consistent_parameters(data):
         result.model.loglike(result.params[1:])
     with pytest.raises(ModelError, match="breaks fixed= or equal= in 'x'"):
         result.model.loglike(result.params + 0.1)
+
+
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        ("(1 | person) + (1 | copy)", ["sd[person,Intercept]", "sd[copy,Intercept]"]),
+        ("(1 | person) + (1 | school/only_class)", ["sd[school,Intercept]", "sd[school:only_class,Intercept]"]),
+        ("(load(item):one + load(item):I(one) || person)", ["load[one,item[i00]]", "load[I(one),item[i11]]"]),
+    ],
+)
+def test_a_ridge_is_named_where_the_approximation_curves_it(data, terms, names):
+    data = data.assign(copy=data.person + 1, only_class=1, one=1)
+    with pytest.warns(IdentificationWarning):
+        result = fit(f"y ~ 0 + item + {terms}", data)
+    assert set(names) <= {*result.weakly_identified, *result.boundary}
+    assert result.bse[result.weakly_identified].isna().all()
+    assert result.bse["item[i00]"] > 0
+
+
+@pytest.mark.parametrize("family", ["graded", "partial_credit", "sequential"])
+def test_thresholds_absorb_a_large_offset(data, family):
+    formula = "rating ~ x + (1 | person)"
+    assert_equivalent(fit(formula, data.assign(o=300 + 5 * data.x), family, offset="o"), fit(formula, data, family))
+
+
+@pytest.mark.parametrize("family", ["graded", "negative_binomial"])
+def test_a_person_without_any_response_keeps_the_prior(data, family):
+    result = fit("count ~ (1 | person)", data.assign(count=data["count"].clip(0, 5)), family)
+    scores = result.scores(data=data.head(3).assign(count=np.nan))
+    np.testing.assert_allclose(scores, [[0, result.params["sd[person,Intercept]"]]], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("terms", "cure"),
+    [("day", "holds times"), ("np.exp(x.y)", "backticks"), ("I(x ^ 2)", r"x \*\* 2"), ("sqrt(k)", "np.sqrt")],
+)
+def test_habits_from_r_get_their_cure(data, terms, cure):
+    data = data.rename(columns={"x": "x.y"} if "x.y" in terms else {})
+    with pytest.raises((DataError, FormulaError), match=cure):
+        ei.glmm(f"y ~ {terms}", data.assign(day=pd.to_datetime(data.k, unit="D").dt.date))

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import uuid
 import zipfile
 from decimal import Decimal
 
@@ -145,8 +146,8 @@ def test_values_survive_storage(path):
 
 def test_a_failed_save_leaves_the_old_file(path):
     storage.save("glmm", {"version": 1}, path)
-    with pytest.raises(ModelError, match="Decimal"):
-        storage.save("glmm", {"version": Decimal(2)}, path)
+    with pytest.raises(ModelError, match="complex"):
+        storage.save("glmm", {"version": 2j}, path)
     assert ei.load(path) == {"version": 1} and list(path.parent.iterdir()) == [path]
 
 
@@ -158,3 +159,23 @@ def test_newer_and_foreign_files(path):
     path.write_text("person,y")
     with pytest.raises(DataError, match="not a saved explirt fit"):
         ei.load(path)
+
+
+def test_labelled_contrasts_are_read_by_name():
+    fit = toy()
+    assert fit.t_test(pd.Series({"sd[g,x]": 1, "a:b": -1})).effect == pytest.approx([2])
+    assert fit.wald_test(pd.DataFrame({"sd[g,x]": [1], "c": [0], "a:b": [0]})).statistic == pytest.approx(9)
+    with pytest.raises(ModelError, match="'d' is not a parameter"):
+        fit.t_test(pd.Series({"d": 1}))
+
+
+def test_only_fits_are_tested_against():
+    with pytest.raises(ModelError, match="not an explirt fit"):
+        toy().compare_lr_test(toy().model)
+
+
+def test_labels_from_databases_are_saved(tmp_path, monkeypatch):
+    monkeypatch.setitem(storage._CLASSES, "toy", (__name__, "Toy"))
+    labels = [uuid.UUID(int=7), Decimal("1.50"), b"\xff", pd.Period("2020-02"), pd.Timedelta(36, "h")]
+    storage.save("toy", {"labels": labels}, tmp_path / "fit")
+    assert ei.load(tmp_path / "fit")["labels"] == labels

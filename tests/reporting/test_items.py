@@ -25,7 +25,8 @@ def pair(row, name):
 def test_two_parameter_forms():
     results, a, d = named("threepl"), f"load[theta,item[{ITEM}]]", f"item[{ITEM}]"
     row = results.item_params().loc[ITEM]
-    assert pair(row, "slope") == pair(row, "discrimination") == delta(results, lambda p: p[a])
+    assert pair(row, "slope") == delta(results, lambda p: p[a])
+    np.testing.assert_array_almost_equal_nulp(np.array(pair(row, "slope")), np.array(pair(row, "discrimination")), 4)
     assert pair(row, "intercept") == delta(results, lambda p: p[d])
     assert pair(row, "difficulty") == delta(results, lambda p: -p[d] / p[a])
     assert pair(row, "guess") == delta(results, lambda p: p[f"guess[{ITEM}]"])

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from statsmodels.iolib.summary2 import summary_col
 
+import explirt as ei
 from tests.reporting.fits import MODELS, fit, named, verbagg
 
 
@@ -68,3 +69,11 @@ def test_regression_tables():
     assert estimate in html and error in html and "7584" in html
     table = pytest.importorskip("maketables").ETable(fits, model_stats=["N", "ll", "bic"]).df.to_string()
     assert estimate in table and error in table and f"{fits[1].bic:,.1f}"[:-2] in table
+
+
+def test_terms_are_tested_over_their_free_columns():
+    held = {"anger": 0.05, "btype[T.scold]": -1.0}
+    result = ei.glmm("y ~ btype + anger + (1 | person)", ei.datasets.load("verbagg"), fixed=held).fit()
+    table = result.wald_test_terms().table
+    assert table.index.tolist() == ["Intercept", "btype"]
+    assert table.loc["btype", "statistic"] == pytest.approx(result.tvalues["btype[T.shout]"] ** 2)

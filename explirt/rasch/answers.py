@@ -25,6 +25,13 @@ def number_rows(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return codes, example
 
 
+def as_words(flags: np.ndarray) -> np.ndarray:
+    """Pack rows of booleans into a few integer columns, for `number_rows`."""
+    bits = np.zeros((len(flags), 64 * -(-flags.shape[1] // 64)), bool)
+    bits[:, : flags.shape[1]] = flags
+    return np.packbits(bits.ravel()).view(np.uint64).reshape(len(bits), -1).T
+
+
 @dataclass(frozen=True)
 class Answers:
     """Item scores from 0 to each item's maximum.
@@ -62,9 +69,7 @@ class Answers:
     @cached_property
     def _forms(self) -> tuple[np.ndarray, np.ndarray]:
         answered = self.matrix >= 0
-        bits = np.zeros((len(answered), 64 * -(-len(self.items) // 64)), bool)
-        bits[:, : len(self.items)] = answered
-        form, example = number_rows(*np.packbits(bits.ravel()).view(np.uint64).reshape(len(bits), -1).T)
+        form, example = number_rows(*as_words(answered))
         return form, answered[example]
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from explirt.errors import ModelError, listing
-from explirt.rasch.answers import number_rows
+from explirt.rasch.answers import as_words, number_rows
 from explirt.rasch.fitted import Fitted
 from explirt.rasch.theta_kernels import solve_theta
 
@@ -15,21 +15,25 @@ _FARTHEST_THRESHOLD = 6.0  # Tells finite thresholds from infinite ones, which t
 
 
 class ScoreModel(NamedTuple):
-    """Log gamma by stratum and score on the users' scale, each stratum's range of scores, and each person's score."""
+    """Log gamma by stratum and score on the users' scale, each stratum's range of scores, and each person's cell."""
 
     log_gamma: np.ndarray
     lowest: np.ndarray
     highest: np.ndarray
+    stratum: np.ndarray
     score: np.ndarray
 
 
 def score_model(fitted: Fitted, items: np.ndarray | None = None) -> ScoreModel:
     """Describe the total score on all items, or on some that split no dependent pair."""
-    strata, score = fitted.everyone.tally.strata, fitted.answers.score
+    strata, stratum, score = fitted.everyone.tally.strata, fitted.stratum, fitted.answers.score
     if items is not None:
         chosen = np.zeros(len(fitted.answers.items), bool)
         chosen[items] = True
-        strata, score = replace(strata, answered=strata.answered & chosen), fitted.answers.subscore(items)
+        answered = strata.answered & chosen
+        merged, example = number_rows(strata.group, *as_words(answered))  # Many now have the same items.
+        strata = replace(strata, answered=answered[example], group=strata.group[example])
+        stratum, score = merged[stratum], fitted.answers.subscore(items)
     log_gamma = fitted.everyone.log_gamma_table(fitted.found.x, strata)
     scores = np.arange(log_gamma.shape[1])
     log_gamma += fitted.origin * scores
@@ -41,8 +45,8 @@ def score_model(fitted: Fitted, items: np.ndarray | None = None) -> ScoreModel:
         reach = _FARTHEST_THRESHOLD + np.log(len(scores))
         lowest, highest = ((log_gamma + theta * scores).argmax(axis=1) for theta in (-reach, reach))
         log_gamma[(scores < lowest[:, None]) | (scores > highest[:, None])] = -np.inf
-        score = np.clip(score, lowest[fitted.stratum], highest[fitted.stratum])
-    return ScoreModel(log_gamma, lowest, highest, score)
+        score = np.clip(score, lowest[stratum], highest[stratum])
+    return ScoreModel(log_gamma, lowest, highest, stratum, score)
 
 
 def unanchored_levels(fitted: Fitted) -> list[tuple[object, object]]:

@@ -57,16 +57,13 @@ class Population:
         group, weights = self.group[self.rows], self.weights[self.rows]
         return np.asarray(weights / np.bincount(group, weights)[group])
 
-    @cached_property
-    def _runs(self) -> np.ndarray:
-        return number_rows(self.group[self.rows], self.fitted.stratum[self.rows])[0]
-
     def fit(self, items: np.ndarray | None = None, start: np.ndarray | None = None) -> Normals:
         """Maximise each group's likelihood of its scores on all items or on some."""
         model, size = score_model(self.fitted, items), len(self.labels)
-        cell, example = number_rows(self._runs * model.log_gamma.shape[1] + model.score[self.rows])
+        n_strata, n_scores = model.log_gamma.shape
+        cell, example = number_rows(((self.group * n_strata + model.stratum) * n_scores + model.score)[self.rows])
         person = self.rows[example]
-        group, stratum, score = self.group[person], self.fitted.stratum[person], model.score[person]
+        group, stratum, score = self.group[person], model.stratum[person], model.score[person]
         above, below = score > model.lowest[stratum], score < model.highest[stratum]
         some_above, some_below, between = (
             np.bincount(group, flags, size) > 0 for flags in (above, below, above & below)

@@ -1,5 +1,6 @@
 """Person estimates, latent distributions, plausible values and ranks, against dense grids and enumeration."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
@@ -12,6 +13,7 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess
 import explirt as ei
 from explirt.errors import DataError, IdentificationWarning, ModelError
 from explirt.rasch import theta_kernels
+from explirt.rasch.population import Population
 from tests.rasch.builders import all_patterns, from_rows, pattern_weights, score_likelihood, simulated
 
 DATA = simulated(500, 4, top=2, spread=0.5)
@@ -135,6 +137,15 @@ def test_latent_ranks_on_a_subset_match_a_dense_grid():
     table = fit.ranking("land", weights="w").on_subsets({"three": items})
     assert table["three"].tolist() == pd.Series(means).rank(ascending=False).tolist()
     assert table["rank"].tolist() == fit.latent_distribution("land", weights="w")["rank"].tolist()
+
+
+def test_a_subset_with_scattered_gaps_equals_blanking_the_other_items():
+    fit = ei.ConditionalRasch(simulated(400, 7, top=2, missing=0.2), dif=[("i1", "group")]).fit()
+    population, items = Population.of(fit._fitted, "group", "w"), np.array([1, 2, 5])
+    answers = population.fitted.answers
+    blanked = answers.with_matrix(np.where(np.isin(np.arange(7), items), answers.matrix, -1))
+    expected = replace(population, fitted=replace(population.fitted, answers=blanked)).fit().estimates
+    np.testing.assert_allclose(population.fit(items).estimates, expected, atol=1e-7)
 
 
 def test_raw_ranks_on_random_subsets_approach_those_on_all_subsets():

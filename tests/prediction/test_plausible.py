@@ -102,7 +102,7 @@ def test_persons_without_responses(verbagg, options):
 
 
 @pytest.mark.filterwarnings("ignore:.*rows were dropped")
-def test_effects_of_classes_and_schools_are_drawn_too():
+def test_effects_of_classes_and_schools_are_drawn_too(tmp_path):
     rng, person = np.random.default_rng(2), np.arange(96) // 2
     data = pd.DataFrame({"person": person, "room": person // 2, "school": person // 6})
     data["y"] = np.where(data["school"] == 7, np.nan, rng.normal(0, 2, 96))
@@ -118,6 +118,15 @@ def test_effects_of_classes_and_schools_are_drawn_too():
     assert np.var(draws.groupby(draws.index // 6).mean()[:7], axis=1).mean() == pytest.approx(exact[:6, :6].mean(), 0.1)
     with pytest.raises(DataError, match="no effect for 7 in school"):
         fit.plausible_values(data=data.fillna(0).assign(room=0))
+    fit.save(tmp_path / "fit.zip", remove_data=True)
+    with pytest.raises(ModelError, match="Keep them when saving"):
+        ei.load(tmp_path / "fit.zip").plausible_values(data=data.head(6))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_row_without_an_id_is_no_person(fit_of, verbagg):
+    rows = verbagg.head(48).assign(person=[1] * 24 + [None] * 24)
+    assert list(fit_of("groups").plausible_values(2, data=rows).index) == [1]
 
 
 @pytest.fixture(scope="module")

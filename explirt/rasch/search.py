@@ -161,7 +161,7 @@ class _Stage:
         """Keep the covariance of a term's estimates, given the current model's; return its rows of the information."""
         strata, new = larger.tally.strata, larger.terms.blocks[self.kind, pair]
         if self._samples(larger):
-            strata = strata.sample(strata.answered[:, pair].all(axis=1), _SAMPLE)
+            strata = strata.sample(strata.answered[:, pair[0]] & strata.answered[:, pair[1]], _SAMPLE)
         rows = _information_rows(larger, x, new, strata)
         cross = np.delete(rows, new, axis=1)
         inverse, flat = invert(rows[:, new] - cross @ covariance @ cross.T)

@@ -30,10 +30,16 @@ def other_starts(chart: Chart, x: np.ndarray, information: np.ndarray) -> list[n
     unlikely, unclear = (~(np.abs(x - at_zero) > distance * errors) for distance in (_LIKELY, _CLEAR))
     factors = [np.flatnonzero(np.isin(chart.leaders, loadings)) for loadings in _loadings_by_factor(parameters)]
     factors = [own for own in factors if len(own) > 1]
-    if not any(unlikely[own].mean() >= 0.25 or unclear[own].mean() >= 0.75 for own in factors):
+    doubtful = [own for own in factors if unlikely[own].mean() >= 0.25 or unclear[own].mean() >= 0.75]
+    if not doubtful:
         return []
     loadings, size = np.concatenate(factors), parameters.family.typical_effect
     starts = np.zeros((_STARTS, len(x)))
     starts[:, loadings] = at_zero[loadings] + size * rng.normal(0.2, 0.7, (_STARTS, len(loadings)))
     starts[0, loadings] = at_zero[loadings] + size * np.where(unclear[loadings], 1.0, 0.1)
-    return list(starts)
+    # A weak factor often has a maximum for each item that it can attach itself to.
+    alone = [(own, item) for own in doubtful for item in own if unclear[item]][:_STARTS]
+    attached = np.tile(x, (len(alone), 1))
+    for start, (own, item) in zip(attached, alone, strict=True):
+        start[own] = at_zero[own] + size * np.where(own == item, 2.0, 0.05)
+    return [*starts, *attached]

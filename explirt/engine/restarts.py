@@ -19,7 +19,7 @@ def best_of(search: Search, found: Estimate, starts: list[np.ndarray], n_quad: i
     rule, tolerance = ladder(search.patterns)[0], value_tolerance(search.patterns)
     scout, peaks = make_scout(Search(search.likelihood, search.chart, 10**9, search.on_step), 10**9), []
     # Fewer starts where each is costly; the first is the likeliest to succeed.
-    for start in [found.x, *starts[: max(2, int(5e6 / cost(scout.patterns, rule)))]]:
+    for start in [found.x, *starts[: max(2, int(3e6 / cost(scout.patterns, rule)))]]:
         optimum = scout.climb(start, rule, 2e-3, most=30)
         peaks.append((optimum.evaluation.value, optimum.converged, optimum.x))
     home, rivals, tried = peaks[0][0], 0, [peaks[0][0]]

@@ -111,7 +111,7 @@ def _hermite(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @cache
-def _sobol(points: int, n_dims: int) -> tuple[np.ndarray, np.ndarray]:
+def normal_points(points: int, n_dims: int) -> tuple[np.ndarray, np.ndarray]:
     """Give normal points in mirrored pairs, with exact second moments, and weights that integrate a normal exactly."""
     half = special.ndtri(stats.qmc.Sobol(n_dims, seed=points).random(points // 2) + 2.0**-31).T
     z = np.hstack([half, -half])
@@ -128,7 +128,7 @@ def _levels(parent: np.ndarray, rule: Rule) -> list[tuple[int, np.ndarray, np.nd
         return [(n_dims, np.zeros((n_dims, max(n_dims, 1))), np.r_[0.0, [_NO_WEIGHT] * (n_dims - 1)])]
     levels = []
     if rule.points:
-        levels = [(int(parent.max()), *_sobol(rule.points, int(parent.max())))]
+        levels = [(int(parent.max()), *normal_points(rule.points, int(parent.max())))]
     elif _joins_top(parent):
         (z, weight), (next_z, next_weight) = (_hermite(rule.count(d, False)) for d in (1, 2))
         both = np.vstack([np.tile(z, len(next_weight)), np.repeat(next_z, len(weight))])

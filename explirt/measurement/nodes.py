@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from explirt.engine.rules import _sobol as normal_points
+from explirt.engine.rules import normal_points
 from explirt.measurement.items import Curves
 from explirt.measurement.moments import Support
 

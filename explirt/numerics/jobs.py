@@ -11,6 +11,8 @@ from explirt.numerics.progress import progress_bar
 
 def spawn_seeds(seed: Any, count: int) -> list[np.random.Generator]:
     """Give each job its own stream, so that results depend on the seed and not on the workers."""
+    if isinstance(seed, np.random.RandomState):  # It has no seed sequence to spawn from.
+        seed = seed.randint(2**31, size=4)
     return np.random.default_rng(seed).spawn(count)
 
 

@@ -45,7 +45,8 @@ def to_long(
     response : str
         The name of the new response column.
     dropna : bool
-        Whether to leave out missing cells. Keep them to model omissions with an item tree.
+        Whether to leave out missing cells. A person with no response then has no row. Keep them to model omissions
+        with an item tree, or to give such persons scores and plausible values.
 
     Returns
     -------

@@ -174,10 +174,8 @@ class ItemTree:
         expanded = prepare(expanded) if prepare else expanded
         if len(expanded) != len(rows):
             raise DataError("prepare must return the rows that it is given, in their order, with columns added.")
-        predicted, codes = (
-            results.predict(expanded, which="prob", effects=effects),
-            list(range(self._branches.max() + 1)),
-        )
+        predicted = results.predict(expanded, which="prob", effects=effects)
+        codes = list(range(self._branches.max() + 1))
         if list(predicted.columns) != codes:
             raise ModelError(
                 f"The model has the responses {listing(predicted.columns)}, but the tree has the branches "
@@ -189,9 +187,8 @@ class ItemTree:
         if effects == "average":
             chances = results._averaged_paths(expanded, np.where(visited, self._branches, -1))
         else:
-            chances = np.where(visited, by_node[:, np.arange(len(self.nodes)), self._branches * visited], 1).prod(
-                axis=2
-            )
+            taken = by_node[:, np.arange(len(self.nodes)), self._branches * visited]
+            chances = np.where(visited, taken, 1).prod(axis=2)
         return pd.DataFrame(chances, frame.index, self.categories)
 
     def _require_all_branches(self, by_node: np.ndarray) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from explirt.design.design import Design, Roles
 from explirt.design.encoding import MAX_PARAMETERS, factors_of, terms_of
 from explirt.design.specification import Specification, bar_texts
-from explirt.design.table import Column, Table, classes_of, cross, label_text
+from explirt.design.table import Column, Table, cross, label_text
 from explirt.engine.patterns import Patterns
 from explirt.errors import DataError, DataWarning, FormulaError, IdentificationWarning, ModelError, listing, warn
 
@@ -114,31 +114,32 @@ def require_no_separation(design: Design, held: np.ndarray) -> None:
             )
 
 
+def _free_cells(design: Design, patterns: Patterns) -> float:
+    """Count the free cells in the tables of response patterns, one table for each set of items that is given."""
+    response, rows, observed = design.recipe.response, patterns.rows, design.observed
+    assert observed is not None
+    is_ordinal = response.family.support == "categories"
+    sizes = response.present.sum(axis=1)[observed.sets] if is_ordinal else observed.trials + 1
+    forms = np.unique(patterns.form, return_index=True)[1]
+    cells = np.exp(np.add.reduceat(np.log(sizes)[rows.outcome], rows.start[:-1])[forms])
+    return float(np.sum(np.round(cells) - 1))
+
+
 def require_enough_data(design: Design, patterns: Patterns, n_free: int) -> None:
-    """Refuse more free parameters than the table of response patterns has free cells."""
-    recipe, rows, outcomes = design.recipe, patterns.rows, patterns.outcomes
-    support, n_rows = recipe.spec.family.support, len(design.table)
-    room = float(n_rows if design.counts is None else np.inf)
-    if support == "reals":
-        for term in recipe.terms:
-            if len(design.table.classes(term.bar.grouping).first) == n_rows and not recipe.spec.fixed:
-                raise ModelError(
-                    f"{term.bar.text} has one row in each group, so it cannot be told from the residual. Remove it."
-                )
-    elif support != "counts" and len(recipe.groupings) < 2 and np.diff(rows.start).max() < 30:
-        assert design.observed is not None
-        sizes = (
-            recipe.response.present.sum(axis=1)[design.observed.sets]
-            if support == "categories"
-            else outcomes.trials + 1
-        )
-        forms = classes_of(np.unique(patterns.form, return_inverse=True)[1], len(patterns)).first
-        cells = np.exp(np.add.reduceat(np.log(sizes)[rows.outcome], rows.start[:-1])[forms])
-        room = float(np.sum(np.round(cells) - 1))
-    if n_free <= room and support in ("trials", "categories") and outcomes.trials.max() == 1 and not recipe.spec.fixed:
-        for term in (term for term in recipe.terms if len(design.table.classes(term.bar.grouping).first) == n_rows):
+    """Refuse more free parameters than the data have rows, or the table of response patterns has free cells."""
+    recipe, n_rows, support = design.recipe, len(design.table), design.recipe.spec.family.support
+    is_bounded, room = support in ("trials", "categories"), n_rows if design.counts is None else np.inf
+    if is_bounded and len(recipe.groupings) < 2 and np.diff(patterns.rows.start).max() < 30:
+        room = _free_cells(design, patterns)
+    by_row = [term.bar for term in recipe.terms if len(design.table.classes(term.bar.grouping).first) == n_rows]
+    for bar in [] if recipe.spec.fixed else by_row:
+        if support == "reals":
+            raise ModelError(
+                f"{bar.text} has one row in each group, so it cannot be told from the residual. Remove it."
+            )
+        if is_bounded and n_free <= room and patterns.outcomes.trials.max() == 1:
             warn(
-                f"{term.bar.text} has one response in each group, so only the shape of the link tells its variance. "
+                f"{bar.text} has one response in each group, so only the shape of the link tells its variance. "
                 "Remove the term, or check that the data are in long form.",
                 IdentificationWarning,
             )

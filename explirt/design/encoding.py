@@ -101,7 +101,8 @@ def _main_effects(text: str, levels: Mapping[str, pd.Index]) -> MainEffects | No
             return None
     if len(set(variables.values())) < len(variables):  # As in x + C(x), where x is both a number and a label.
         return None
-    return MainEffects.lay_out(variables, {term: levels[name] for term, name in variables.items() if name in levels})
+    factor_levels = {term: levels[name] for term, name in variables.items() if name and name in levels}
+    return MainEffects.lay_out(variables, factor_levels)
 
 
 class Encoded(NamedTuple):

@@ -112,10 +112,8 @@ class FittedDesign:
         covariates = sparse.hstack([design.covariates.at(first), np.ones((len(first), 1))], "csr")
         means = [np.zeros((len(first), 0))]
         for t in self.integrated:
-            weights, group = (
-                self._take(self.parameters.terms[t].mean_coefs),
-                design.by_codes(design.recipe.terms[t], first),
-            )
+            weights = self._take(self.parameters.terms[t].mean_coefs)
+            group = design.by_codes(design.recipe.terms[t], first)
             means.append(np.zeros((len(first), weights.shape[1])))
             for g in np.unique(group) if weights.any() else []:
                 means[-1][group == g] = covariates[group == g] @ weights[g].T

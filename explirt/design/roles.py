@@ -13,22 +13,25 @@ from explirt.errors import DataError, DataWarning, ModelError, listing, warn
 
 def _optional(spec: Specification, frame: pd.DataFrame) -> tuple[str, ...]:
     """Name the factors that serve only as domains or testlets: an item without one has no such effect."""
-    grouped, others = [], [*spec.response_texts, spec.parsed.fixed, spec.latent_regression or "1"]
+    domains, others = [], [*spec.response_texts, spec.parsed.fixed, spec.latent_regression or "1"]
     for bar in spec.parsed.bars:
         texts = bar_texts(bar)
-        testlets = bar.effects and bar.structure == "diag" and "1" not in terms_of(bar.effects)
-        grouped += texts if testlets else texts[len(bar.loadings) or 1 :]
-        others += [] if testlets else texts[: len(bar.loadings) or 1]
-    names = [
-        factor.labelled or factor.bare
-        for text in grouped
-        for factor in factors_of(text)
-        if factor.labelled or (factor.bare and not pd.api.types.is_numeric_dtype(frame[factor.bare].infer_objects()))
-    ]
+        if bar.loadings:
+            others += texts[: len(bar.loadings)]
+            domains += texts[len(bar.loadings) :]
+        elif bar.structure == "diag" and "1" not in terms_of(texts[0]):
+            domains += texts
+        else:
+            others += texts
     needed = {*spec.variables(others, frame.columns), *spec.group_roles(), *spec.set_columns}
-    return tuple(
-        dict.fromkeys(name for name in names if name and name not in needed | {b.by for b in spec.parsed.bars})
-    )
+    needed |= {bar.by for bar in spec.parsed.bars if bar.by}
+    names = []
+    for factor in (factor for text in domains for factor in factors_of(text)):
+        if factor.labelled:
+            names.append(factor.labelled)
+        elif factor.bare and not pd.api.types.is_numeric_dtype(frame[factor.bare].infer_objects()):
+            names.append(factor.bare)
+    return tuple(name for name in dict.fromkeys(names) if name not in needed)
 
 
 def read_table(spec: Specification, frame: pd.DataFrame) -> tuple[Table, Roles]:
@@ -57,11 +60,14 @@ def read_table(spec: Specification, frame: pd.DataFrame) -> tuple[Table, Roles]:
         if (positive := table.numbers(name, named[name]) > 0).sum() < len(positive):
             table = table.take(np.flatnonzero(positive[table[name].codes]))
     item = spec.item or ("item" if "item" in frame.columns else None)
-    tree = item not in (None, "node") and "node" in frame.columns
-    return table, Roles(person, unit, (item, "node") if item and tree else (item,) if item else (), optional)
+    item_columns = [item] if item else []
+    if item not in (None, "node") and "node" in frame.columns:
+        item_columns.append("node")
+    return table, Roles(person, unit, tuple(item_columns), optional)
 
 
 def _person_and_unit(spec: Specification, table: Table) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Choose the person's columns, and those of the grouping factor that quadrature integrates over."""
     bars = spec.parsed.bars
     groupings = list({frozenset(bar.grouping): bar.grouping for bar in reversed(bars)}.values())[::-1]
     levels = {grouping: len(table.classes(grouping).first) for grouping in groupings}
@@ -72,14 +78,12 @@ def _person_and_unit(spec: Specification, table: Table) -> tuple[tuple[str, ...]
             )
     loaded = [grouping for grouping in groupings if any(b.loadings and set(b.grouping) == set(grouping) for b in bars)]
     named = sorted((grouping for grouping in groupings if grouping[-1] == (spec.person or "person")), key=len)
-    person = (
-        *named,
-        *([(spec.person,)] if spec.person else []),
-        *loaded,
-        max(levels, key=levels.__getitem__, default=()),
-    )[0]
+    if named or spec.person:
+        person = named[0] if named else (str(spec.person),)
+    else:
+        person = loaded[0] if loaded else max(levels, key=levels.__getitem__, default=())
     if loaded or not groupings:
-        return person, (*loaded, person)[0]
+        return person, loaded[0] if loaded else person
     # The Laplace approximation is at its worst on the smallest groups, so any within persons get the quadrature.
     inside = [g for g in groupings if person not in groupings or set(person) <= set(g)]
     return person, max(inside, key=lambda grouping: (levels[grouping], -len(grouping)))

@@ -189,10 +189,8 @@ def restore_recipe(stored: dict[str, Any], spec: Specification) -> Recipe:
     encoders = tuple(map(encoder, own["codings"]))
     response = Response(family, spec.parsed.response, own["categories"], own["sets"], own["present"], encoders)
     fixed, regression = encoder(stored["fixed"]), encoder(stored["latent_regression"])
-    n_sets, n_covariates = (
-        len(response.sets) * (family.support == "categories"),
-        len(regression.kept) if regression else 0,
-    )
+    n_sets = len(response.sets) if family.support == "categories" else 0
+    n_covariates = len(regression.kept) if regression else 0
     scales = Scales(
         spread=spread,
         fixed_start=np.zeros(len(fixed.kept)),

@@ -177,10 +177,8 @@ def _forms(
     multiples = {category: value for (kind, category), value in own.items() if kind == "multiple"}
     intercepts = {step: location - value for (kind, step), value in own.items() if kind == "threshold"}
     intercepts |= {category: own["intercept", category] + location * value for category, value in multiples.items()}
-    intercepts, scales = (
-        intercepts or {"": location},
-        multiples or {"": location.constant(np.ones(len(location.value)))},
-    )
+    intercepts = intercepts or {"": location}
+    scales = multiples or {"": location.constant(np.ones(len(location.value)))}
     columns = {
         label("slope", factor if len(slopes) > 1 else "", category): slope * scale
         for factor, slope in slopes.items()

@@ -96,11 +96,8 @@ def all_moments(design: Design, chart: Chart, x: np.ndarray, vector: np.ndarray)
     for slope, mean in zip(fitted.slopes.T, fitted.means.T, strict=True):
         means += slope[cell] * mean[design.profiles.codes] if mean.any() else 0.0
     for t, term in enumerate(design.recipe.terms):
-        (group, first), slopes, roots = (
-            design.table.classes(term.bar.grouping),
-            fitted.term_slopes(t),
-            fitted.term_roots(t),
-        )
+        group, first = design.table.classes(term.bar.grouping)
+        slopes, roots = fitted.term_slopes(t), fitted.term_roots(t)
         weighted = sparse.csr_array((vector, (group, cell)), (len(first), len(slopes))) @ slopes
         by = design.by_codes(term, first)
         for level, root in enumerate(roots):

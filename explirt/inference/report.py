@@ -117,7 +117,9 @@ def _notes(results: Any, data: dict[str, Any]) -> list[str]:
         kind = "residual variance" if spec.latent_regression else "variance"
         notes.append(f"A load() factor has {kind} 1 unless its standard deviation is listed.")
     meaning = "A larger linear predictor (eta) means a higher response, so an item's effect or intercept is an easiness"
-    meaning += ", and a threshold is a difficulty." if spec.family.name in list(_MEANINGS)[:3] else "."
+    meaning += (
+        ", and a threshold is a difficulty." if spec.family.name in ("graded", "partial_credit", "sequential") else "."
+    )
     return [*notes, f"{meaning} {_MEANINGS.get(spec.family.name, '')}".strip()]
 
 

@@ -178,11 +178,8 @@ class GLMMEstimates(LikelihoodResults):
         if self.likelihood == "exact":
             return LAPLACE
         least, own = ladder(fitted.patterns)[2 + (fitted.patterns.depth == 1)], self.estimate.rule
-        return (
-            own
-            if (own.points, own.nodes) >= (least.points, least.nodes) and bool(own.points) == bool(least.points)
-            else least
-        )
+        is_fine = (own.points, own.nodes) >= (least.points, least.nodes) and bool(own.points) == bool(least.points)
+        return own if is_fine else least
 
     def ranef(self, group: str | None = None, method: str = "mode") -> pd.DataFrame:
         """Return each level's random effects: its residuals from the fixed part and any latent regression.

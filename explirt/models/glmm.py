@@ -22,7 +22,7 @@ from explirt.engine.patterns import Patterns, arrange
 from explirt.engine.restarts import best_of
 from explirt.engine.rules import LAPLACE, Rule, ladder
 from explirt.engine.search import Search
-from explirt.errors import ModelError, listing
+from explirt.errors import ModelError, listing, require_count
 from explirt.inference.results import NamedModel, ResultsWrapper
 from explirt.inference.sampling import read_sampling
 from explirt.models.arguments import read_nodes, specify
@@ -207,8 +207,7 @@ class GLMM(NamedModel):
         GLMMResults
         """
         nodes = read_nodes(n_quad)
-        if isinstance(maxiter, bool) or not isinstance(maxiter, int | np.integer) or maxiter < 0:
-            raise ModelError(f"maxiter={maxiter!r} must be a whole number from 0.")
+        require_count("maxiter", maxiter, 0)
         if progress not in (None, True, False):
             raise ModelError(f"progress={progress!r} is not valid. Give True, False or None.")
         start = None if start_params is None else self.chart.locate(start_params, "start_params")

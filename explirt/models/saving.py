@@ -141,12 +141,10 @@ class GLMMSaving(GLMMEstimates):
         effects = {t: Effects(**found) for t, found in state["effects"].items()}
         estimate = restore_estimate(model.chart, state["estimate"], [found[1:] for found in effects.values()])
         fit: Any = cls(model, estimate, (reported["nobs"], reported["n_units"]))
-        covariance = (
-            reported["covariance"] if state["propagated_covariance"] is None else state["propagated_covariance"]
-        )
-        fit._adopt(
-            reported, congruent(inverse_jacobian(model.chart, estimate.x, reported["boundary"]), covariance), effects
-        )
+        propagated = state["propagated_covariance"]
+        from_params = inverse_jacobian(model.chart, estimate.x, reported["boundary"])
+        covariance = reported["covariance"] if propagated is None else propagated
+        fit._adopt(reported, congruent(from_params, covariance), effects)
         if data is None:
             scale, fit._digests = state["without_data"]["latent_scale"], state["without_data"]["tables"]
             columns = tuple(map(model.recipe.fixed.names.index, scale["columns"]))

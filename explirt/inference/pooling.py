@@ -1,16 +1,18 @@
 """Rubin's (1987) rules for analyses of plausible values or other multiple imputations."""
 
+import re
 from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from patsy import DesignInfo, PatsyError
 from scipy import stats
+from statsmodels.base.wrapper import ResultsWrapper
 from statsmodels.stats.contrast import ContrastResults
 
 from explirt.errors import ModelError, listing
-from explirt.inference.hypotheses import expand_patterns
+from explirt.inference.hypotheses import expand_patterns, read_constraints
 from explirt.inference.intervals import require_alpha
 from explirt.inference.summary import Summary
 
@@ -35,10 +37,13 @@ class PooledResults:
 
     use_t = True
 
-    def __init__(self, estimates: pd.DataFrame, cov_within: np.ndarray, df_complete: float, first: Any) -> None:
+    def __init__(
+        self, estimates: pd.DataFrame, cov_within: np.ndarray, df_complete: float, response: str = "", nobs: Any = None
+    ) -> None:
         names, m = estimates.columns, len(estimates)
         self.estimates, self.df_complete, self.n_imputations = estimates, df_complete, m
-        self.model, self.nobs = getattr(first, "model", None), getattr(first, "nobs", None)
+        self.nobs = nobs
+        self.model = SimpleNamespace(endog_names=response, exog_names=list(names), data=None)  # What tables read.
         self.params = estimates.mean(skipna=False)
         self.cov_within = pd.DataFrame(cov_within, names, names)
         self.cov_between = pd.DataFrame(np.atleast_2d(np.cov(estimates.T)), names, names)
@@ -62,14 +67,11 @@ class PooledResults:
     def _contrasts(self, r_matrix: Any) -> tuple["PooledResults", np.ndarray]:
         """Pool the left sides of linear constraints, and give their right sides."""
         names = list(map(str, self.params.index))
-        try:
-            constraint = DesignInfo(names).linear_constraint(expand_patterns(r_matrix, names))
-        except (PatsyError, ValueError) as error:
-            raise ModelError(f"{error}\nThe parameters are {listing(names, 12)}.") from None
-        used = constraint.coefs.any(axis=0)
-        matrix, within = constraint.coefs[:, used], self.cov_within.to_numpy()[np.ix_(used, used)]
+        weights, constants = read_constraints(expand_patterns(r_matrix, names), names)
+        used = weights.any(axis=0)
+        matrix, within = weights[:, used], self.cov_within.to_numpy()[np.ix_(used, used)]
         contrasts = pd.DataFrame(self.estimates.to_numpy()[:, used] @ matrix.T)
-        return PooledResults(contrasts, matrix @ within @ matrix.T, self.df_complete, None), constraint.constants[:, 0]
+        return PooledResults(contrasts, matrix @ within @ matrix.T, self.df_complete), constants[:, 0]
 
     def t_test(self, r_matrix: Any) -> ContrastResults:
         """Test linear constraints one at a time: a matrix, or text such as ``"country[AUT] = country[DNK]"``."""
@@ -113,8 +115,19 @@ class PooledResults:
         note = "Pooled by Rubin's rules. FMI is the fraction of missing information."
         return Summary("Pooled results", {"Analyses": self.n_imputations}, {"Estimates": table}, [note])
 
+
+class PooledResultsWrapper(ResultsWrapper):
+    """`PooledResults` as statsmodels hands out results, which is the only type that stargazer takes."""
+
     def __repr__(self) -> str:
-        return self.summary().as_text()
+        return str(self.summary())
+
+
+def _response_name(responses: list[str]) -> str:
+    """Name what the analyses explain; ``theta_1``, ``theta_2`` and so on are ``theta``."""
+    if len(set(responses)) == 1:
+        return responses[0]
+    return ", ".join(dict.fromkeys(re.sub(r"_?\d+(?=\D*$)", "", name) for name in responses))
 
 
 def _read(result: Any) -> tuple[pd.Series, np.ndarray]:
@@ -128,14 +141,14 @@ def _read(result: Any) -> tuple[pd.Series, np.ndarray]:
     return params, np.reshape(np.asarray(result.cov_params(), float), (len(params), len(params)))
 
 
-def pool(results: Iterable[Any]) -> PooledResults:
+def pool(results: Iterable[Any]) -> PooledResultsWrapper:
     """Combine the same analysis of several plausible values or imputations, by Rubin's rules.
 
     Parameters
     ----------
     results : iterable
         Two or more fits of statsmodels or explirt, or any objects with ``params`` and ``cov_params()``. Robust
-        covariances carry over, and so do the degrees of freedom of fits that use t tests.
+        covariances carry over, and so do the degrees of freedom of fits that have clusters or use t tests.
 
     Returns
     -------
@@ -143,11 +156,12 @@ def pool(results: Iterable[Any]) -> PooledResults:
     """
     if not isinstance(results, Iterable):
         raise ModelError("pool takes a list of fitted results, one for each plausible value.")
-    first, estimates, total, df = None, [], 0.0, np.inf
+    estimates: list[np.ndarray] = []
+    responses, total, df = [], 0.0, np.inf
     for result in results.values() if isinstance(results, Mapping) else results:
         params, covariance = _read(result)
-        if first is None:
-            first, names = result, params.index
+        if not estimates:
+            names, nobs = params.index, getattr(result, "nobs", None)
         if len(odd := names.symmetric_difference(params.index, sort=False)):
             raise ModelError(
                 f"Only some of the results have {listing(odd)}. Run the same analysis on each value; as a predictor, "
@@ -156,8 +170,11 @@ def pool(results: Iterable[Any]) -> PooledResults:
         order = np.arange(len(names)) if names.equals(params.index) else params.index.get_indexer(names)
         estimates.append(params.to_numpy()[order])
         total += covariance[np.ix_(order, order)]
-        if getattr(result, "use_t", False):
-            df = min(df, getattr(result, "df_resid_inference", None) or result.df_resid)
+        responses.append(str(getattr(getattr(result, "model", None), "endog_names", "")))
+        # statsmodels gives clustered fits z tests by default, but still records their degrees of freedom.
+        unclustered_df = result.df_resid if getattr(result, "use_t", False) else np.inf
+        df = min(df, getattr(result, "df_resid_inference", None) or unclustered_df)
     if len(estimates) < 2:
         raise ModelError(f"pool needs two or more results to see how they vary, and got {len(estimates)}.")
-    return PooledResults(pd.DataFrame(estimates, columns=names), np.asarray(total) / len(estimates), df, first)
+    table, within = pd.DataFrame(estimates, columns=names), np.asarray(total) / len(estimates)
+    return PooledResultsWrapper(PooledResults(table, within, df, _response_name(responses), nobs))

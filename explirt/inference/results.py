@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from patsy import DesignInfo, PatsyError
 from statsmodels.base import model as base
 
 from explirt.errors import ModelError, listing
 from explirt.inference import comparison, storage
+from explirt.inference.hypotheses import read_constraints
 from explirt.inference.intervals import require_alpha
 from explirt.inference.sample import Sample
 
@@ -162,14 +162,10 @@ class LikelihoodResults(base.LikelihoodModelResults):
         return np.asarray(weights.reindex(columns=names, fill_value=0), float)
 
     def _constraints(self, hypothesis: Any) -> Any:
-        """Read constraints with patsy whatever statsmodels' formula engine is: patsy takes any parameter name."""
+        """Read text, a matrix or labelled weights as a matrix and constants."""
         if isinstance(hypothesis, pd.DataFrame | pd.Series):
             hypothesis = self._by_position(hypothesis.to_frame().T if hypothesis.ndim == 1 else hypothesis)
-        try:
-            constraint = DesignInfo(self.model.param_names).linear_constraint(hypothesis)
-        except (PatsyError, ValueError) as error:
-            raise ModelError(f"{error}\nThe parameters are {listing(self.model.param_names, 12)}.") from None
-        return constraint.coefs, constraint.constants
+        return read_constraints(hypothesis, self.model.param_names)
 
     def _test(self, method: Any, hypothesis: Any, cov_p: Any, *options: Any) -> Any:
         """Run a test of statsmodels' without the parameters that it leaves out, since 0 times NaN would spoil it."""

@@ -109,7 +109,8 @@ def _read_labels(design: Design, given: Any, key: str) -> Column:
     else:
         raise DataError(
             f"{role} must be one column name, or an array with a value for each of the frame's {len(table.frame)} "
-            f"rows, but has the shape {np.shape(given)}. Clustering in two ways at once is not supported."
+            f"rows, but has the shape {np.shape(given)}. If it has a value for each person, merge it into the long "
+            "frame and name the column. Clustering in two ways at once is not supported."
         )
     column = Column(*code_labels(values))
     if lacking := int((column.codes < 0).sum()):

@@ -101,6 +101,8 @@ def invariance(
         unlinked = fits["scalar"].model.recipe.terms[0].by_levels[1:] if loaded and step == "configural" else []
         with warnings.catch_warnings():  # Each group's own intercepts stand in for its mean.
             warnings.filterwarnings("ignore", r"gr\(by=.*leaves their means equal", DataWarning)
+            if fits:  # The first model has said so.
+                warnings.filterwarnings("ignore", r".* rows were dropped", DataWarning)
             model = glmm(
                 _rewrite(parsed, by, item, slopes, intercepts),
                 frame,
@@ -173,7 +175,8 @@ def _split_items(
     ]
     position, distinct = pd.factorize(np.array(labels, object))
     codes = position.reshape(len(is_anchor), -1)[items[0], groups[0]]
-    return pd.Categorical.from_codes(np.where((items[0] < 0) | (groups[0] < 0), -1, codes), distinct)
+    # A row without a group keeps a code, so that it is dropped in the name of the user's own column.
+    return pd.Categorical.from_codes(np.where(items[0] < 0, -1, codes), distinct)
 
 
 def _rewrite(parsed: ParsedFormula, by: str, item: str, slopes: str, intercepts: str) -> str:

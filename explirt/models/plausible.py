@@ -5,14 +5,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from explirt.errors import LimitError, ModelError, require_count
+from explirt.design.fitted import FittedDesign
+from explirt.errors import DataWarning, LimitError, ModelError, listing, require_count, warn
 from explirt.measurement.plausible import plausible_values, with_silent_persons
-from explirt.measurement.scale import require_person_factors
+from explirt.measurement.scale import level_of_cells, require_person_factors
 from explirt.models.prediction import GLMMPrediction
 from explirt.models.scoring import Scoring
 from explirt.numerics.threads import Threads
 
 MAX_VALUES = 200_000_000
+
+
+def _warn_of_groups_outside_the_factors(fitted: FittedDesign) -> None:
+    """A school's effect is not multiplied by the loadings, so it has no place on the scale of a load() factor."""
+    design, recipe, outside = fitted.design, fitted.design.recipe, []
+    for t in fitted.crossed if any(term.has_loadings for term in recipe.terms) else ():
+        grouping, level = recipe.grouping_of(recipe.terms[t]), level_of_cells(fitted, t)[design.cells.codes]
+        holds_whole_persons = np.array_equal(level, level[design.units.first][design.units.codes])
+        if holds_whole_persons and not set(grouping) & set(recipe.roles.item):
+            outside.append(":".join(grouping))
+    if outside:
+        warn(
+            f"The effects of {listing(outside)} are no part of a load() factor, so the values leave out those "
+            "differences, and clustered errors from them are far too small. Draw from a model without load(), or "
+            'use latent_regression= with cov_type="cluster" in place of those effects.',
+            DataWarning,
+        )
 
 
 class PlausibleValues(GLMMPrediction, Scoring):
@@ -25,7 +43,8 @@ class PlausibleValues(GLMMPrediction, Scoring):
 
         The scale is that of `scores`. The draws are independent and continuous, and do not assume a normal
         posterior. Only differences that the model holds survive in them, so put the covariates of later analyses
-        into it. The parameters are taken as known; the effects of groups of persons, such as schools, are drawn too.
+        into it. The parameters are taken as known. Without ``load()``, the effects of groups of persons, such as
+        schools, are drawn too.
 
         Parameters
         ----------
@@ -52,6 +71,7 @@ class PlausibleValues(GLMMPrediction, Scoring):
                 "Plausible values also draw the effects of the persons' groups, which needs the fitted data. Keep "
                 "them when saving, or use scores()."
             )
+        _warn_of_groups_outside_the_factors(fitted)
         if (everyone := with_silent_persons(fitted.design)) is not None:
             fitted = self._on_rows(everyone, responses=True)
         if n * len(fitted.design.units.first) * len(fitted.factors) > MAX_VALUES:

@@ -42,7 +42,8 @@ def check_counts(thresholds: Thresholds, tally: Tally) -> None:
     if thresholds.kind == "partial_credit" and (empty := empty_categories(thresholds, tally)):
         raise ModelError(
             f"Some estimates are infinite: {_WHO}, nobody gave these (item, category) answers: {listing(empty, 20)}. "
-            "Drop those items or merge their categories; with three or more, kind='rating_scale' may also do."
+            "Start every item's codes at the same number, or else drop those items or merge their categories; with "
+            "three or more, kind='rating_scale' may also do."
         )
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,6 +146,33 @@ def test_a_pooled_regression_recovers_the_latent_one(fit_of, analyses):
     assert_allclose([test.pvalue, test.df[0]], [pooled.pvalues["sex[T.m]"], pooled.df["sex[T.m]"]])
     assert "sex[T.m]" in str(summary_col([pooled]))
     assert "FMI" in pooled.summary().as_text()
+
+
+def test_pooled_results_go_into_tables(analyses):
+    pooled = pickle.loads(pickle.dumps(ei.pool(analyses)))
+    estimate, error = (f"{values['sex[T.m]']:.3f}" for values in (pooled.params, pooled.bse))
+    tables = [
+        str(summary_col([pooled], float_format="%.3f")),
+        pytest.importorskip("stargazer.stargazer").Stargazer([pooled]).render_html(),
+        pytest.importorskip("maketables").ETable([pooled]).df.to_string(),
+    ]
+    for table in tables:
+        assert estimate in table and error in table and "theta" in table and "theta_1" not in table
+    assert "FMI" in repr(pooled)
+
+
+def test_pooling_counts_clusters_even_under_z_tests(analyses):
+    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": np.arange(316) % 12}}
+    with_z, with_t = (ei.pool(fit.model.fit(use_t=use_t, **clustered) for fit in analyses) for use_t in (False, True))
+    assert (with_z.df < 11).all()
+    assert_allclose(with_z.pvalues, with_t.pvalues)
+
+
+def test_values_that_leave_out_the_schools_say_so(verbagg):
+    data = verbagg.assign(school=verbagg["person"] % 20)
+    fit = ei.glmm("y ~ btype + (load(btype) | person) + (1 | school) + (1 | item)", data).fit()
+    with pytest.warns(DataWarning, match="effects of 'school' are no part"):
+        fit.plausible_values(2, seed=0)
 
 
 def test_rubins_rules_written_out(analyses):

@@ -41,6 +41,8 @@ def test_wald_tests_take_any_name(data):
     assert fit.wald_test(["load[*] = 1", "treated:x"]).df == 7
     with pytest.raises(ModelError, match="The parameters are"):
         fit.wald_test("lode[*] = 1")
+    with pytest.raises(ModelError, match=r"The parameters are 'load\[theta,item\[i3\]\]'"):
+        fit.t_test("load[i3] = 1")
 
 
 def test_intervals_are_symmetric_on_the_unbounded_scale():

@@ -74,3 +74,13 @@ def test_refusals(groups):
     ]:
         with pytest.raises(ExplirtError, match=match):
             ei.invariance(formula, groups, **{"by": "country"} | options)
+
+
+@pytest.mark.parametrize("anchors", [None, ["i0", "i1", "i2"]])
+def test_rows_without_a_group_are_reported_once(groups, anchors):
+    data = groups.assign(country=groups["country"].where(groups["person"] > 0))
+    with pytest.warns(ei.errors.DataWarning, match=r"missing values: 'country' in 6\.$") as caught:
+        result = ei.invariance(TWO_PL, data, "country", anchors=anchors)
+    assert len(caught) == 1
+    complete = ei.invariance(TWO_PL, data.dropna(subset="country"), "country", anchors=anchors)
+    assert result.table["llf"].to_numpy() == pytest.approx(complete.table["llf"].to_numpy(), abs=1e-6)

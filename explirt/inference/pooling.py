@@ -119,6 +119,10 @@ class PooledResults:
 class PooledResultsWrapper(ResultsWrapper):
     """`PooledResults` as statsmodels hands out results, which is the only type that stargazer takes."""
 
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Refuse, since the inherited method would write a pickle that `explirt.load` cannot open."""
+        raise ModelError("Pooled results have no file format. Keep summary_frame(), or save the fit and the seed.")
+
     def __repr__(self) -> str:
         return str(self.summary())
 

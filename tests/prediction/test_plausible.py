@@ -159,6 +159,8 @@ def test_pooled_results_go_into_tables(analyses):
     for table in tables:
         assert estimate in table and error in table and "theta" in table and "theta_1" not in table
     assert "FMI" in repr(pooled)
+    with pytest.raises(ModelError, match="no file format"):
+        pooled.save("pooled.explirt")
 
 
 def test_pooling_counts_clusters_even_under_z_tests(analyses):

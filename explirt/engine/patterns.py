@@ -56,7 +56,9 @@ class Patterns:
 
     def term_values(self, beta: np.ndarray) -> np.ndarray:
         """Give every term's value."""
-        return np.asarray(self.terms @ beta + self.constants)
+        values = np.asarray(self.terms @ beta)
+        values += self.constants  # In place, since there may be several for each row.
+        return values
 
     @property
     def depth(self) -> int:

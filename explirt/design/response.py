@@ -214,7 +214,13 @@ def _check_categories(response: Response, places: np.ndarray) -> None:
         message = f"In {name!r} nobody has {listing(cases)}."
         if refused:
             raise DataError(f"{message} Its step is infinite: recode that item's scores, or share the thresholds.")
-        warn(f"{message} The model leaves it out; thresholds are named by the categories they separate.", DataWarning)
+        cure = (
+            "" if inner.any() else " If items only count from different numbers, as 0/1 and 1 to 5 do, that is right."
+        )
+        warn(
+            f"{message} The model leaves it out, and names thresholds by the categories they separate.{cure}",
+            DataWarning,
+        )
 
 
 def learn_response(spec: Specification, table: Table) -> Response:

@@ -1,6 +1,6 @@
 """Likelihood-ratio tests and tables of information criteria."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -24,6 +24,10 @@ class ChiSquareTest:
     def of(cls, statistic: float, df: float) -> "ChiSquareTest":
         """Refer a statistic to the chi-square distribution on ``df`` degrees of freedom."""
         return cls(float(statistic), df, float(stats.chi2.sf(statistic, df)))
+
+    def __str__(self) -> str:
+        values = {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
+        return ", ".join(f"{name} = {value:.{7 if abs(value) > 1000 else 4}g}" for name, value in values.items())
 
 
 class _LRFields(NamedTuple):

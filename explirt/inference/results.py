@@ -205,7 +205,7 @@ class LikelihoodResults(base.LikelihoodModelResults):
         combine_terms: Sequence[str] | None = None,
         scalar: bool = True,
     ) -> Any:
-        """Test each term of the fixed part, over its columns that are not fixed. The arguments are statsmodels'."""
+        """Test each fixed or latent regression term, over its free columns. The arguments are statsmodels'."""
         identity, is_free = np.eye(len(self.params)), self.bse != 0
         terms = {name: [column for column in at if is_free[column]] for name, at in self._term_columns().items()}
         tests = [(name, identity[at]) for name, at in terms.items() if len(at) > bool(skip_single)]

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy import linalg, optimize, special, stats
 
 from explirt.errors import LimitError, ModelError
+from explirt.inference.comparison import ChiSquareTest
 from explirt.inference.intervals import require_alpha
 from explirt.measurement.moments import ImpliedMoments, MomentList
 from explirt.measurement.pair_sums import FEWEST_PERSONS, correlations, cross_products, pair_sums, pair_weights
@@ -24,7 +25,7 @@ _RANK_CUTOFF = 1e-9
 
 
 @dataclass(frozen=True)
-class M2Test:
+class M2Test(ChiSquareTest):
     """A test of a model against the items' first- and second-order moments.
 
     Attributes
@@ -40,9 +41,6 @@ class M2Test:
     n_moments : int
     """
 
-    statistic: float
-    df: int
-    pvalue: float
     rmsea: float
     rmsea_lower: float
     rmsea_upper: float

@@ -230,8 +230,12 @@ class GLMMEstimates(LikelihoodResults):
         )
 
     def _term_columns(self) -> Mapping[str, Sequence[int]]:
-        terms = self.model.recipe.fixed.term_columns
-        return {"Intercept" if term == "1" else term: columns for term, columns in terms.items()}
+        recipe, parameters = self.model.recipe, self.model.parameters
+        terms = {"Intercept" if term == "1" else term: columns for term, columns in recipe.fixed.term_columns.items()}
+        for term, columns in recipe.regression.term_columns.items() if recipe.regression else ():
+            at = np.concatenate([layout.means[:, columns].ravel() for layout in parameters.terms])
+            terms[f"mean[{term}]"] = np.flatnonzero(np.isin(parameters.shown, at)).tolist()
+        return terms
 
 
 def _default_group(recipe: Recipe) -> tuple[str, ...]:

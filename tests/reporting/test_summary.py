@@ -77,3 +77,12 @@ def test_terms_are_tested_over_their_free_columns():
     table = result.wald_test_terms().table
     assert table.index.tolist() == ["Intercept", "btype"]
     assert table.loc["btype", "statistic"] == pytest.approx(result.tvalues["btype[T.shout]"] ** 2)
+
+
+def test_terms_of_the_latent_regression_are_tested_over_their_levels():
+    data = ei.datasets.load("verbagg").assign(band=lambda rows: (rows["anger"] // 8).clip(1, 3).astype(str))
+    result = ei.glmm("y ~ 0 + item + (load(item) | person)", data, latent_regression="band + male").fit()
+    table = result.wald_test_terms().table
+    assert table["df_constraint"].to_dict() == {"item": 24, "mean[band]": 2, "mean[male]": 1}
+    joint = result.wald_test("mean[theta,band*] = 0")
+    assert table.loc["mean[band]", "statistic"] == pytest.approx(joint.statistic)

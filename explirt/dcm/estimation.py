@@ -16,7 +16,9 @@ from explirt.numerics.progress import progress_bar
 from explirt.numerics.threads import Threads
 
 _STARTS_AT_ONCE, _MOST_STARTS = 8, 32
-_SAME_MAXIMUM = 0.3  # Starts stop short, so those this close in log-likelihood count as one maximum.
+_LEADERS = 3  # The best starts are taken further, and confirm a maximum if this many end there.
+_CLOSE, _SAME = 0.3, 1e-3  # In log-likelihood: starts that may share a maximum, and refined ones that do.
+_SETTLING_ROUNDS = 10
 _STEPS_A_ROUND = 12
 _RELEASE_GAIN = 1e-7  # A constraint is let go if that promises more log-likelihood than this.
 _LEVEL = 1e-6  # A whole round that gains less is creeping along a ridge, such as towards an infinite logit.
@@ -25,7 +27,7 @@ _WORTH_THREADS = 50_000  # Patterns times groups; with fewer, the threads only w
 
 @dataclass(frozen=True)
 class Estimate:
-    """Where the search ended; ``start_llfs`` has what each start reached before the best was refined."""
+    """Where the search ended; ``start_llfs`` has what each start reached before it was given up or converged."""
 
     point: Point
     llf: float
@@ -47,24 +49,54 @@ def estimate(
     def explore(rng: np.random.Generator | None) -> tuple[float, Point]:
         return run_em(structure, patterns, starting_point(structure, patterns, rng), 1e-2, min(maxiter, 40))
 
+    def settle(start: int) -> tuple[float, Point]:
+        return _settle(structure, patterns, ends[start], maxiter)
+
     each = threads.map if len(patterns.counts) * structure.n_groups > _WORTH_THREADS else map
+    seeds = [None, *spawn_seeds(seed, (n_starts or _MOST_STARTS) - 1)]
+    explored: list[float] = []
+    ends: list[tuple[float, Point]] = []
+    settled: set[int] = set()
     with progress_bar("Fitting", progress) as bar:
-        explored, seeds = [], [None, *spawn_seeds(seed, (n_starts or _MOST_STARTS) - 1)]
         for first in range(0, len(seeds), _STARTS_AT_ONCE):
-            for start in each(explore, seeds[first : first + _STARTS_AT_ONCE]):
-                explored.append(start)
+            for end in each(explore, seeds[first : first + _STARTS_AT_ONCE]):
+                explored.append(end[0])
+                ends.append(end)
                 bar.update()
-            llfs = np.array([llf for llf, _ in explored])
-            if n_starts is None and times_reached(llfs) >= 3:
+            leaders = [start for start in _leaders(np.array(explored)) if start not in settled]
+            for start, end in zip(leaders, each(settle, leaders), strict=True):
+                ends[start] = end
+                bar.update()
+            settled.update(leaders)
+            llfs = np.array([llf for llf, _ in ends])
+            close = [start for start in _leaders(llfs) if llfs[start] > np.nanmax(llfs) - _CLOSE]
+            if n_starts is None and len(close) == _LEADERS:
                 break
-        point, converged = _refine(structure, patterns, explored[int(np.nanargmax(llfs))][1], maxiter, bar)
-    point = _face_upwards(structure, point._replace(v=point.v / point.v.sum()))
-    return Estimate(point, patterns.expect(structure.cell, point.p, point.v).llf, converged, llfs)
+        refined = list(each(lambda start: _refine(structure, patterns, ends[start][1], maxiter, bar), close))
+    points = [point._replace(v=point.v / point.v.sum()) for point, _ in refined]
+    llfs[close] = [patterns.expect(structure.cell, point.p, point.v).llf for point in points]
+    best = int(np.argmax(llfs[close]))
+    return Estimate(_face_upwards(structure, points[best]), float(llfs[close[best]]), refined[best][1], llfs)
 
 
-def times_reached(llfs: np.ndarray) -> int:
-    """Count the starts that ended at the best maximum."""
-    return int(np.sum(llfs > np.nanmax(llfs) - _SAME_MAXIMUM))
+def is_confirmed(llfs: np.ndarray) -> bool:
+    """Whether the leading starts all ended at one maximum."""
+    return bool(np.ptp(llfs[_leaders(llfs)]) < _SAME)
+
+
+def _leaders(llfs: np.ndarray) -> list[int]:
+    return list(np.argsort(-llfs, kind="stable")[:_LEADERS])
+
+
+def _settle(structure: Structure, patterns: Patterns, end: tuple[float, Point], maxiter: int) -> tuple[float, Point]:
+    """Refill the groups that EM emptied too early. Newton's method would too, at the cube of their number a step."""
+    llf, point = end
+    for _ in range(min(maxiter, _SETTLING_ROUNDS)):
+        before, released = llf, _release(structure, patterns, point) or point
+        llf, point = run_em(structure, patterns, released, 1e-4, min(maxiter, 60))
+        if llf - before < 0.1 * _CLOSE:
+            break
+    return llf, point
 
 
 def _refine(structure: Structure, patterns: Patterns, point: Point, maxiter: int, bar: Any) -> tuple[Point, bool]:

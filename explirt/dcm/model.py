@@ -139,7 +139,8 @@ class DCM(NamedModel):
         Parameters
         ----------
         n_starts : int or "auto"
-            Starting points to try. ``"auto"`` takes 8, and up to 32 until three of them agree on the best.
+            Starting points to try. ``"auto"`` takes 8, and up to 32 until three come close to the best.
+            A warning says so if the best three end at different maxima.
         cov_type : {"nonrobust", "opg", "HC0"}
             The observed information, the outer product of the persons' scores, or the sandwich of the two.
         maxiter : int

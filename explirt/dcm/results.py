@@ -11,7 +11,7 @@ from explirt.dcm import assessment
 from explirt.dcm.classification import Classifier
 from explirt.dcm.covariance import Uncertainty, item_estimates, measure_uncertainty
 from explirt.dcm.em import Point
-from explirt.dcm.estimation import Estimate, estimate, times_reached
+from explirt.dcm.estimation import Estimate, estimate, is_confirmed
 from explirt.dcm.model import DCM
 from explirt.dcm.replication import simulate
 from explirt.errors import DataWarning, IdentificationWarning, ModelError, listing, warn
@@ -53,7 +53,7 @@ class DCMResults(Classifier, LikelihoodResults):
     df_modelwc : int
         Item parameters, plus allowed classes, less 1.
     start_llfs : ndarray
-        The log-likelihood that each start reached, before the best was refined.
+        The log-likelihood that each start reached. Only the most promising are taken to convergence.
     """
 
     kind = "dcm"
@@ -177,9 +177,14 @@ class DCMResults(Classifier, LikelihoodResults):
         structure, found = self.model.structure, []
         if not self.converged:
             found.append(("The fit did not converge. Raise maxiter, or simplify the model.", ConvergenceWarning))
-        elif len(self.start_llfs) > 1 and times_reached(self.start_llfs) == 1:
-            message = f"The likelihood has several maxima, and only 1 of {len(self.start_llfs)} starts reached the best"
-            found.append((f"{message}, so there may be a higher one. Raise n_starts.", IdentificationWarning))
+        elif not is_confirmed(self.start_llfs):
+            gaps = self.llf - np.sort(self.start_llfs)[::-1][1:3]
+            message = (
+                f"The likelihood has several maxima. The best of {len(self.start_llfs)} starts is reported, and the "
+                f"next ended {' and '.join(f'{gap:.3f}' for gap in gaps)} below it in log-likelihood, so there may be "
+                "a higher one. Raise n_starts, or simplify the model."
+            )
+            found.append((message, IdentificationWarning))
         finite = np.isfinite(self.params)
         if infinite := [
             label for label, i in zip(structure.item_labels, structure.items, strict=True) if not finite[i.params].all()

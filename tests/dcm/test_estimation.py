@@ -12,7 +12,7 @@ from explirt.dcm.chart import Chart
 from explirt.dcm.em import run_em, starting_point
 from explirt.dcm.isotonic import isotonic
 from explirt.dcm.structure import Structure
-from explirt.errors import DataError, ExplirtWarning
+from explirt.errors import DataError, ExplirtWarning, IdentificationWarning
 from tests.dcm.builders import KINDS, awkward, log_likelihoods, long_frame, q_frame, quiet_fit, simulate
 
 DATA, Q = simulate(n=1500, n_attributes=3, n_items=15, missing=0.1)
@@ -112,8 +112,24 @@ def test_twelve_attributes_in_a_hierarchy():
 
 def test_cut_off_fit_says_so():
     with pytest.warns(ConvergenceWarning, match="did not converge"):
-        fit = ei.DCM(DATA, Q).fit(maxiter=1, n_starts=1)
+        fit = ei.DCM(ei.datasets.load("ecpe"), ei.datasets.load("ecpe_q")).fit(maxiter=1, n_starts=1)
     assert not fit.converged and "NO" in str(fit.summary())
+
+
+def test_maxima_of_nearly_equal_height_are_reported():
+    data, q = simulate(5, n=150, n_attributes=7, n_items=21)
+    with pytest.warns(ExplirtWarning) as caught:
+        fit = ei.DCM(data, q, "dina").fit()
+    assert any(w.category is IdentificationWarning and "several maxima" in str(w.message) for w in caught)
+    assert fit.converged and fit.llf == fit.start_llfs.max()
+    assert 1e-3 < fit.llf - np.sort(fit.start_llfs)[-3] < 0.3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_three_starts_confirm_a_single_maximum(kind):
+    fit = quiet_fit(DATA, Q, kind)
+    np.testing.assert_allclose(np.sort(fit.start_llfs)[-3:], fit.llf, rtol=0, atol=1e-6)
+    assert len(fit.start_llfs) == 8 and "maxima" not in str(fit.summary())
 
 
 def test_likelihood_ratio_tests():

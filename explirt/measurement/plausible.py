@@ -11,12 +11,20 @@ from explirt.design.fitted import Effects, FittedDesign
 from explirt.design.table import Table
 from explirt.engine.draws import posterior_draws
 from explirt.engine.likelihood import Likelihood
-from explirt.errors import AccuracyWarning, DataError, DataWarning, listing, warn
+from explirt.errors import AccuracyWarning, DataError, DataWarning, LimitError, listing, warn
 from explirt.inference.variables import factor_levels
 from explirt.measurement.scale import LatentScale
 from explirt.numerics.threads import Threads
 
 _UNRELIABLE_SHARE = 0.1
+
+MAX_VALUES = 200_000_000
+
+
+def require_few_values(n: int, values_a_draw: int) -> None:
+    """Refuse more plausible values than one call should hold in memory."""
+    if n * values_a_draw > MAX_VALUES:
+        raise LimitError(f"n={n} would make more than {MAX_VALUES:,} values. Take fewer at a time.")
 
 
 def with_silent_persons(design: Design) -> pd.DataFrame | None:

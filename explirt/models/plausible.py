@@ -6,14 +6,12 @@ import numpy as np
 import pandas as pd
 
 from explirt.design.fitted import FittedDesign
-from explirt.errors import DataWarning, LimitError, ModelError, listing, require_count, warn
-from explirt.measurement.plausible import plausible_values, with_silent_persons
+from explirt.errors import DataWarning, ModelError, listing, require_count, warn
+from explirt.measurement.plausible import plausible_values, require_few_values, with_silent_persons
 from explirt.measurement.scale import level_of_cells, require_person_factors
 from explirt.models.prediction import GLMMPrediction
 from explirt.models.scoring import Scoring
 from explirt.numerics.threads import Threads
-
-MAX_VALUES = 200_000_000
 
 
 def _warn_of_groups_outside_the_factors(fitted: FittedDesign) -> None:
@@ -74,8 +72,7 @@ class PlausibleValues(GLMMPrediction, Scoring):
         _warn_of_groups_outside_the_factors(fitted)
         if (everyone := with_silent_persons(fitted.design)) is not None:
             fitted = self._on_rows(everyone, responses=True)
-        if n * len(fitted.design.units.first) * len(fitted.factors) > MAX_VALUES:
-            raise LimitError(f"n={n} would make more than {MAX_VALUES:,} values. Take fewer at a time.")
+        require_few_values(n, len(fitted.design.units.first) * len(fitted.factors))
         with Threads(n_jobs) as threads:
             crossed_draws = []
             if self.latent_scale.nested:

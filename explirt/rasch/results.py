@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from explirt.errors import LimitError, ModelError, require_choice, require_count
+from explirt.errors import ModelError, require_choice, require_count
 from explirt.inference.comparison import Nesting
 from explirt.inference.results import LikelihoodResults, ResultsWrapper
 from explirt.inference.sample import Sample, describe_responses
 from explirt.inference.summary import Summary
+from explirt.measurement.plausible import require_few_values
 from explirt.rasch import existence, persons, report
 from explirt.rasch.answers import Answers, read_new_answers
 from explirt.rasch.checks import Checks
@@ -21,8 +22,6 @@ from explirt.rasch.parameters import Parameters, item_params
 from explirt.rasch.population import Population
 from explirt.rasch.ranking import Ranking
 from explirt.rasch.terms import Terms, Thresholds
-
-MAX_VALUES = 200_000_000
 
 
 class ConditionalRaschResults(Checks, LikelihoodResults):
@@ -150,8 +149,7 @@ class ConditionalRaschResults(Checks, LikelihoodResults):
         DataFrame
             ``theta_1``, ``theta_2`` and so on, indexed by person.
         """
-        if require_count("n", n) * self.n_units > MAX_VALUES:
-            raise LimitError(f"n={n} would make more than {MAX_VALUES:,} values. Take fewer at a time.")
+        require_few_values(require_count("n", n), self.n_units)
         values = Population.of(self._on_common_scale(), by, weights).plausible_values(n, np.random.default_rng(seed))
         return pd.DataFrame(values, self.model.answers.persons, [f"theta_{draw + 1}" for draw in range(n)])
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from explirt.data.cells import cells_of_rows
 from explirt.data.responses import ItemResponses, read_responses
 from explirt.dcm import inputs
 from explirt.dcm.patterns import Patterns
@@ -67,6 +68,7 @@ class DCM(NamedModel):
         facts = {"columns": (person, item, response), "categories": responses.categories, "nobs": len(responses.rows)}
         facts |= {"n_units": len(matrix), "n_dropped": responses.n_dropped}
         self._assemble(structure, facts, responses.persons, matrix, describe_responses(responses))
+        self._cells: pd.Series | None = cells_of_rows(responses, q.index)
         for message, category in self._concerns(responses):
             warn(message, category)
 
@@ -220,15 +222,16 @@ class DCM(NamedModel):
     def _state(self, remove_data: bool) -> dict[str, Any]:
         s = self.structure
         state = {"structure": (s.q_matrix, s.kinds, s.hierarchy, s.monotone), "facts": self._facts}
-        persons, matrix = (None, None) if remove_data else (self._persons, self._matrix)
-        return state | {"sample": asdict(self.sample), "persons": persons, "matrix": matrix}
+        persons, matrix, cells = (None, None, None) if remove_data else (self._persons, self._matrix, self._cells)
+        return state | {"sample": asdict(self.sample), "persons": persons, "matrix": matrix, "cells": cells}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "DCM":
         model, structure = cls.__new__(cls), Structure(*state["structure"])
         model._assemble(structure, state["facts"], state["persons"], state["matrix"], Sample(**state["sample"]))
+        model._cells = state.get("cells")
         return model
 
     def _remove_data(self) -> None:
-        self._persons = self._matrix = None
+        self._persons = self._matrix = self._cells = None
         self.__dict__.pop("patterns", None)

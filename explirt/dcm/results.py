@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparationWarning
 
+from explirt.data.cells import responses_by_row
 from explirt.dcm import assessment
 from explirt.dcm.classification import Classifier
 from explirt.dcm.covariance import Uncertainty, item_estimates, measure_uncertainty
@@ -161,17 +162,22 @@ class DCMResults(Classifier, LikelihoodResults):
         p, v = self._probabilities()
         return assessment.validate_q(self.model.structure, self.model.patterns, p[0], v[0], threshold)
 
-    def simulate(self, seed: Any = None) -> pd.DataFrame:
-        """Return a long frame in which each fitted person has a new class and answers the same items again."""
-        model, (person, item, response) = self.model, self.model._facts["columns"]
+    def simulate(self, seed: Any = None) -> pd.Series:
+        """Draw a new class for each person, and new responses to the same items.
+
+        Parameters
+        ----------
+        seed : int or Generator, optional
+
+        Returns
+        -------
+        Series
+            In the response's own codes, on the index of the rows used in the fit.
+        """
+        model = self.model
         seen = model.patterns.responses[model.patterns.of_person] >= 0
         right = simulate(self._point.p[model.structure.cell.T], self._point.v, seen, np.random.default_rng(seed))
-        persons, items = np.nonzero(seen)
-        codes, labels = right[seen].astype(int), model._facts["categories"]
-        answers = labels[codes] if labels.dtype.kind in "iuf" else pd.Categorical.from_codes(codes, labels, True)
-        return pd.DataFrame(
-            {person: model._persons[persons], item: model.structure.item_labels[items], response: answers}
-        )
+        return responses_by_row(right, model._cells, model._facts["categories"])
 
     def _concerns(self) -> list[tuple[str, type[Warning]]]:
         structure, found = self.model.structure, []

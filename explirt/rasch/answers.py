@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from explirt.data.cells import cells_of_rows
 from explirt.data.frames import code_labels, numeric_values
 from explirt.data.responses import ItemResponses, read_responses
 from explirt.errors import DataError, DataWarning, ModelError, listing, warn
@@ -44,6 +45,8 @@ class Answers:
         The long frame, in which other columns are looked up; a saved fit has only those in ``covariates``.
     covariates : dict
         Person columns that have been looked up.
+    saved_cells : Series or None
+        What a saved fit keeps of the rows; see `cells`.
     """
 
     matrix: np.ndarray
@@ -52,6 +55,12 @@ class Answers:
     items: pd.Index
     source: ItemResponses | None = None
     covariates: dict[Any, pd.Series] = field(default_factory=dict)
+    saved_cells: pd.Series | None = None
+
+    @property
+    def cells(self) -> pd.Series | None:
+        """Each row's place in the flattened matrix."""
+        return self.saved_cells if self.source is None else cells_of_rows(self.source, self.items)
 
     @cached_property
     def _points(self) -> np.ndarray:

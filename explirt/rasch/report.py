@@ -1,6 +1,5 @@
-"""A fit's summary, and its data as a frame."""
+"""A fit's summary."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 from explirt.errors import listing
 from explirt.inference.summary import Summary
 from explirt.rasch.answers import Answers
-from explirt.rasch.fitted import Fitted
 from explirt.rasch.terms import Terms, Thresholds
 
 
@@ -55,20 +53,3 @@ def summary(terms: Terms, table: pd.DataFrame, data: dict[str, Any], fit: dict[s
         notes.append(f"The items {listing(short)} have fewer thresholds: nobody reached the top category on them.")
     title = _model_name(thresholds) + (" with loglinear terms" if terms.blocks else "")
     return Summary(f"{title}, by conditional maximum likelihood", facts | fit, frames, notes + data["notes"])
-
-
-def long_frame(fitted: Fitted, kept: np.ndarray, columns: Sequence[Any]) -> pd.DataFrame:
-    """Return a row for each answer of the persons kept, in the users' codes, with these person columns."""
-    answers, labels = fitted.answers, fitted.terms.thresholds.categories
-    person, item = np.nonzero((answers.matrix >= 0) & kept[:, None])
-    codes = answers.matrix[person, item]
-    numbers = labels.dtype.kind in "iuf" and labels.is_monotonic_increasing
-    frame = {
-        answers.persons.name: answers.persons[person],
-        answers.items.name: pd.Categorical.from_codes(item, answers.items.rename(None)),
-        labels.name: labels[codes] if numbers else pd.Categorical.from_codes(codes, labels.rename(None), True),
-    }
-    for column in columns:
-        values = answers.person_column(column, "by=")
-        frame.setdefault(values.name, values.array.take(person))
-    return pd.DataFrame(frame)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from explirt.data.cells import responses_by_row
 from explirt.errors import ModelError, require_choice, require_count
 from explirt.inference.comparison import Nesting
 from explirt.inference.results import LikelihoodResults, ResultsWrapper
@@ -153,14 +154,23 @@ class ConditionalRaschResults(Checks, LikelihoodResults):
         values = Population.of(self._on_common_scale(), by, weights).plausible_values(n, np.random.default_rng(seed))
         return pd.DataFrame(values, self.model.answers.persons, [f"theta_{draw + 1}" for draw in range(n)])
 
-    def simulate(self, seed: Any = None, *, by: Any = None, weights: Any = None) -> pd.DataFrame:
-        """Return a long frame in which each person has a new theta and answers the same items again.
+    def simulate(self, seed: Any = None, *, by: Any = None, weights: Any = None) -> pd.Series:
+        """Draw a new theta for each person, and new responses to the same items.
 
-        Theta comes from ``latent_distribution(by, weights=weights)``. The frame has the groups and the DIF covariates.
+        Parameters
+        ----------
+        seed : int or Generator, optional
+        by, weights : str or Series, optional
+            Theta comes from ``latent_distribution(by, weights=weights)``. Persons without a group are left out.
+
+        Returns
+        -------
+        Series
+            In the response's own codes, on the index of the rows used in the fit.
         """
         population = Population.of(self._on_common_scale(), by, weights).simulate(np.random.default_rng(seed))
-        columns = [labels.name for labels in self.model.terms.covariates] + ([] if by is None else [by])
-        return report.long_frame(population.fitted, population.group >= 0, columns)
+        table = np.where(population.group[:, None] >= 0, population.fitted.answers.matrix, -1)
+        return responses_by_row(table, self.model.answers.cells, self.model.terms.thresholds.categories)
 
     def ranking(self, by: Any, *, weights: Any = None, statistic: str = "latent") -> Ranking:
         """Rank groups, in order to study how robust their ranks are.
@@ -216,6 +226,7 @@ class ConditionalRaschResults(Checks, LikelihoodResults):
         if answers is not None:
             covariates = {labels.name: answers.person_column(labels.name, "dif=") for labels in terms.covariates}
             state["answers"] = {"matrix": answers.matrix, "persons": answers.persons, "covariates": covariates}
+            state["answers"]["saved_cells"] = answers.cells
         return state | {"estimate": asdict(self._found), "facts": self._facts, "sample": asdict(self.sample)}
 
     @classmethod

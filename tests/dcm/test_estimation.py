@@ -160,7 +160,7 @@ def test_new_persons_are_scored_as_fitted_ones():
 
 def test_simulate_and_recover():
     fit = ei.DCM(DATA, Q, "dina").fit()
-    again = ei.DCM(fit.simulate(seed=1), Q, "dina").fit()
+    again = ei.DCM(DATA.assign(y=fit.simulate(seed=1)), Q, "dina").fit()
     assert again.nobs == fit.nobs and (abs(again.params - fit.params) < 4 * again.bse).all()
     assert again.m2().pvalue > 0.01
     np.testing.assert_allclose(fit.discrimination().difference, 1 - fit.params.to_numpy().reshape(-1, 2).sum(axis=1))

@@ -40,7 +40,17 @@ def test_other_forms_of_the_data_give_the_same_fit(fit, change):
     other = ei.DCM(data, pl.from_pandas(Q.astype(bool).reset_index(names="item"))).fit()
     pd.testing.assert_series_equal(other.params, fit.params)
     assert data.equals(change(DATA))
-    assert ei.DCM(other.simulate(seed=0), Q).nobs == fit.nobs
+    assert len(other.simulate(seed=0)) == fit.nobs and other.simulate(seed=0).nunique() == 2
+
+
+def test_simulated_responses_follow_the_rows(fit, tmp_path):
+    data = DATA.sample(frac=1, random_state=0)
+    other = ei.DCM(pd.concat([data.head(1).assign(y=np.nan), data]).astype({"y": "Int64"}), Q).fit()
+    drawn = other.simulate(seed=1)
+    assert drawn.name == "y" and drawn.index.equals(data.index)
+    np.testing.assert_array_equal(drawn[DATA.index], fit.simulate(seed=1))
+    other.save(tmp_path / "fit")
+    pd.testing.assert_series_equal(ei.load(tmp_path / "fit").simulate(seed=1), drawn, check_dtype=False)
 
 
 def test_order_of_the_q_matrix_does_not_matter(fit):

@@ -1,5 +1,7 @@
 """Other forms of the same data give the same fit, and bad input gets an error that names its cause."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,7 +34,7 @@ def test_category_codes():
         fit = fitted(RATINGS.assign(y=y))
         assert_same(fit, base)
         assert fit.params.index[0] == f"threshold[i0,{step}]"
-        assert fit.scores(data=fit.simulate(seed=1)).shape == (600, 2)
+        assert fit.scores(data=RATINGS.assign(y=fit.simulate(seed=1))).shape == (600, 2)
     with pytest.raises(DataError, match="no declared order"):
         fitted(RATINGS.assign(y=np.array(words)[RATINGS["y"]]))
 
@@ -81,7 +83,20 @@ def test_polars_and_other_column_names():
     data = polars.DataFrame(BINARY.rename(columns=names).to_dict("list"))
     fit = fitted(data, person="id", item="question", response="right", **DIF)
     assert_same(fit, fitted(BINARY, **DIF))
-    assert list(fit.simulate(seed=1).columns) == ["id", "question", "right", "group"]
+    assert fit.simulate(seed=1).name == "right"
+
+
+def test_simulated_responses_follow_the_rows(tmp_path):
+    data = BINARY.assign(group=BINARY["group"].where(BINARY["person"] != BINARY["person"].iloc[0]))
+    shuffled = data.sample(frac=1, random_state=0)
+    with warnings.catch_warnings(record=True):
+        fit = fitted(shuffled, **DIF)
+        drawn, in_order = fit.simulate(seed=1), fitted(data, **DIF).simulate(seed=1)
+        grouped = fitted(shuffled).simulate(seed=1, by="group")
+    assert drawn.index.equals(shuffled.dropna().index) and grouped.index.equals(drawn.index)
+    pd.testing.assert_series_equal(drawn[in_order.index], in_order)
+    fit.save(tmp_path / "fit")
+    pd.testing.assert_series_equal(ei.load(tmp_path / "fit").simulate(seed=1), drawn)
 
 
 def test_large_integer_ids_and_integer_items():

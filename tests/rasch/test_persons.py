@@ -110,7 +110,8 @@ def test_simulated_patterns_have_the_models_probabilities():
     row, total = fit.latent_distribution("group").loc["b"], patterns.sum(axis=1).to_numpy()
     by_score = stats.norm.pdf(GRID, row["mean"], row["sd"]) @ score_likelihood(log_gamma_of_b(), GRID)
     p = np.exp(pattern_weights(fit, patterns, "b") - log_gamma_of_b()[total]) * by_score[total] / by_score.sum()
-    y = pd.concat([fit.simulate(seed, by="group") for seed in range(60)]).query("group == 'b'")["y"]
+    rows = DATA.query("group == 'b'").sort_values(["person", "item"]).index
+    y = pd.concat([fit.simulate(seed, by="group")[rows] for seed in range(60)])
     counts = np.bincount(y.to_numpy().reshape(-1, 4) @ [27, 9, 3, 1], minlength=81)
     assert stats.chisquare(counts, p * counts.sum()).pvalue > 0.01
 

@@ -21,6 +21,7 @@ from explirt.engine.search import NEAR, Search
 from explirt.numerics.newton import Evaluation, Optimum, newton_step, shift_in_errors
 
 _RUNAWAY_BUDGET = 2e7  # For the steps of a fit whose estimates have no finite maximum to be accurate about.
+_DRIFT_FOR_ERRORS = 4e-4  # A rule of few nodes that drifts more may put standard errors out by 1%.
 _BURST = 12  # Steps between two checks of the rule.
 _SAMPLE = 4000
 
@@ -86,6 +87,7 @@ def _approach(search: Search, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Se
     optimum = scout.climb(x, rule, 0.3 if scout is search else 0.1 * len(x) * step, reuse=reuse, most=20)
     if scout is not search:
         search.steps, search.steps_left = scout.steps, search.steps_left - scout.steps
+    search.rough_drift = scout.last.drift if optimum.converged else np.inf
     last = newton_step(optimum.evaluation)  # The step that the optimiser found too small to try.
     small = optimum.converged and search.steps_left > 0 and last.concave and np.abs(last.step).max() < 0.2
     x = search.chart.orient(ahead := optimum.x + last.step if small else optimum.x)
@@ -145,6 +147,7 @@ def _refine(search: Search, rules: list[Rule], x: np.ndarray, information: np.nd
         shift = shift_in_errors(finer.gradient - own.gradient, information)
         stuck = not optimum.converged and optimum.iterations < _BURST
         settled = shift < SHIFT_TOLERANCE and (change < tolerance or search.likelihood.has_exact_information)
+        settled &= search.patterns.depth > 2 or rules[0].nodes > 8 or coarse.drift < _DRIFT_FOR_ERRORS
         if final or (optimum.converged and settled):
             break
         if optimum.converged or change > 10 * tolerance or (stuck and search.wary):

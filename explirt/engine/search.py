@@ -15,6 +15,7 @@ CHEAP = 2e5  # Rows times nodes. A pass this short is no reason to cut a corner.
 NEAR = 2e-3  # A step in x so short that the information is the same at both of its ends.
 RUNAWAY = 0.7  # The share of its limit beyond which a coordinate has run away.
 _DEAR = 5e7
+_NO_DRIFT = 1e-4  # Standard errors under such a rule are right to about 0.1%.
 _LITTLE_DRIFT = 1e-3  # Louis's information holds the nodes still, which is wrong for a rule that drifts more.
 _MUCH_DRIFT = 1e-2  # Beyond this even the gradient cannot hold them still.
 
@@ -39,6 +40,7 @@ class Search:
         self.patterns, self.steps = likelihood.patterns, 0
         self.exact = self.patterns.outcomes.family.laplace_is_exact or self.patterns.depth == 0
         self.care, self.wary = EXACT, False  # A wary search takes no rule to be as accurate as `care` says.
+        self.rough_drift = np.inf  # Under the first rule of the ladder, near the maximum.
         self.last: Sums
 
     def at(self, x: np.ndarray, rule: Rule, want: int) -> Evaluation:
@@ -76,6 +78,16 @@ class Search:
         information[np.ix_(columns, columns)] = (block + block.T) / 2
         return replace(here, information=information) if np.isfinite(information).all() else here
 
+    def _rule_for_information(self, rule: Rule, for_errors: bool) -> Rule:
+        """Choose a coarser rule where that will do: the information costs several gradients, and needs fewer nodes."""
+        patterns = self.patterns
+        if patterns.depth > 2:
+            enough = cost(patterns, rule) > _DEAR
+        else:
+            enough = cost(patterns, rule) > _DEAR / 10 and self.rough_drift < _NO_DRIFT and not rule.boost
+        coarse = ladder(patterns)[for_errors]
+        return coarse if enough and self.care == ACCURATE and cost(patterns, coarse) < cost(patterns, rule) else rule
+
     def informed(self, x: np.ndarray, rule: Rule, known: Evaluation | None = None) -> Evaluation:
         """Evaluate the objective with the observed information.
 
@@ -87,12 +99,9 @@ class Search:
             cheap = cost(patterns, rule) * len(x) < 50 * CHEAP
             whole = (rule.nodes < 4 and not self.exact) or cheap
             return self.differenced(x, rule, here, everything if whole else self.chart.spreads())
-        if self.care == ACCURATE and cost(patterns, rule) > _DEAR and patterns.depth > 2:
-            # The information needs far fewer nodes than the value, and costs several times as much for each.
-            coarse = min(ladder(patterns)[known is not None], rule, key=lambda rule: cost(patterns, rule))
-            if coarse != rule:
-                information = self.at(x, coarse, INFORMATION).information
-                return replace(self.at(x, rule, GRADIENT) if known is None else known, information=information)
+        if (coarse := self._rule_for_information(rule, known is not None)) != rule:
+            information = self.at(x, coarse, INFORMATION).information
+            return replace(self.at(x, rule, GRADIENT) if known is None else known, information=information)
         if rule.nodes > 1 or patterns.depth == 0:
             here = self.at(x, rule, INFORMATION)
             still = self.care != EXACT or self.last.drift < _LITTLE_DRIFT

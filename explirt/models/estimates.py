@@ -105,6 +105,15 @@ class GLMMEstimates(LikelihoodResults):
                 "Simplify the model, or use fixed=, equal= or priors=."
             )
             problems.append((message, IdentificationWarning))
+        recipe = self.model.recipe
+        crossed = [term for term in recipe.terms if not recipe.is_integrated(term)]
+        for term, (modes, _) in zip(crossed, self.estimate.effects, strict=False):
+            if 1 < len(modes) <= len(term.factors) and term.bar.structure == "us":
+                message = (
+                    f"{':'.join(term.bar.grouping)!r} has {len(modes)} levels, too few to tell the covariance of "
+                    f"{len(term.factors)} effects. Make these effects fixed."
+                )
+                problems.append((message, IdentificationWarning))
         if self.estimate.rivals:
             message = (
                 "The likelihood has several maxima of similar height, and the best one found from several starts is "

@@ -43,27 +43,53 @@ def _route(layers: Array, features: Array, answered: Array) -> tuple[Array, Arra
 
 
 @kernel
-def _weigh(route: Array, edges: Array, used: Array, psi: Array, theta: float, weight: Array) -> tuple[float, float]:
-    """Set edge weights under which a path has its probability at theta; return the log normaliser and mean score."""
-    mass, moment = np.zeros(route[-1, _STATE] + 1), np.zeros(route[-1, _STATE] + 1)
+def _exponentiate(route: Array, edges: Array, used: Array, psi: Array, theta: float) -> tuple[Array, Array]:
+    """Return each edge's weight at theta over the largest in its layer, and by item the log of that largest."""
+    relative, log_largest = np.empty(len(edges)), np.empty(route[:, _ITEM].max() + 1)
+    for n in range(len(route) - 1):
+        largest, span = -np.inf, range(route[n, _EDGE], route[n, _STOP])
+        for e in span:
+            relative[e] = theta * edges[e, 2]
+            for slot in range(3, edges.shape[1]):
+                if edges[e, slot] >= 0:
+                    relative[e] += psi[used[route[n, _FEATURE] + edges[e, slot]]]
+            largest = max(largest, relative[e])
+        for e in span:
+            relative[e] = np.exp(relative[e] - largest)
+        log_largest[route[n, _ITEM]] = largest
+    return relative, log_largest
+
+
+@kernel
+def _normalise(route: Array, edges: Array, relative: Array, log_largest: Array, weight: Array) -> tuple[float, Array]:
+    """Set edge weights under which a path has its probability; return the log normaliser and each state's mass.
+
+    ``relative`` and ``log_largest`` may come from a route with more answered items.
+    """
+    mass = np.zeros(route[-1, _STATE] + 1)
     mass[0], log_normaliser = 1.0, 0.0
     for n in range(len(route) - 1):
         here, there, span = route[n, _STATE], route[n + 1, _STATE], range(route[n, _EDGE], route[n, _STOP])
-        largest, total = -np.inf, 0.0
+        answered, total = route[n + 1, _SCORE] > route[n, _SCORE], 0.0
         for e in span:
-            weight[e] = theta * edges[e, 2]
-            for slot in range(3, edges.shape[1]):
-                if edges[e, slot] >= 0:
-                    weight[e] += psi[used[route[n, _FEATURE] + edges[e, slot]]]
-            largest = max(largest, weight[e])
-        for e in span:
-            weight[e] = np.exp(weight[e] - largest)
+            weight[e] = relative[e] if answered else 1.0
             total += mass[here + edges[e, 0]] * weight[e]
-        log_normaliser += largest + np.log(total)
+        log_normaliser += np.log(total) + (log_largest[route[n, _ITEM]] if answered else 0.0)
         for e in span:
-            source, target = here + edges[e, 0], there + edges[e, 1]
             weight[e] /= total
-            mass[target] += weight[e] * mass[source]
+            mass[there + edges[e, 1]] += weight[e] * mass[here + edges[e, 0]]
+    return log_normaliser, mass
+
+
+@kernel
+def _weigh(route: Array, edges: Array, used: Array, psi: Array, theta: float, weight: Array) -> tuple[float, float]:
+    """Set edge weights under which a path has its probability at theta; return the log normaliser and mean score."""
+    relative, log_largest = _exponentiate(route, edges, used, psi, theta)
+    log_normaliser, mass = _normalise(route, edges, relative, log_largest, weight)
+    moment = np.zeros(len(mass))
+    for n in range(len(route) - 1):
+        for e in range(route[n, _EDGE], route[n, _STOP]):
+            source, target = route[n, _STATE] + edges[e, 0], route[n + 1, _STATE] + edges[e, 1]
             moment[target] += weight[e] * (moment[source] + edges[e, 2] * mass[source])
     return log_normaliser, moment[-1]
 
@@ -152,12 +178,13 @@ def _count_features(route: Array, edges: Array, traffic: Array, expected: Array,
     for n in range(len(route) - 1):
         for e in range(route[n, _EDGE], route[n, _STOP]):
             for slot in range(3, edges.shape[1]):
-                if edges[e, slot] >= 0:
-                    own = route[n, _FEATURE] + edges[e, slot]
-                    expected[own] += traffic[e]
-                    for other in range(slot, edges.shape[1] if len(products) else 0):
-                        if edges[e, other] >= 0:
-                            products[own, route[n, _FEATURE] + edges[e, other]] += traffic[e]
+                if edges[e, slot] < 0:
+                    break
+                own = route[n, _FEATURE] + edges[e, slot]
+                expected[own] += traffic[e]
+                for other in range(slot, edges.shape[1] if len(products) else 0):
+                    if edges[e, other] >= 0:
+                        products[own, route[n, _FEATURE] + edges[e, other]] += traffic[e]
 
 
 @kernel
@@ -212,7 +239,10 @@ def conditional_moments(
     COVARIANCES, ``information`` gets their covariance and ``means``, unless it is empty, each cell's feature means.
     """
     weight = np.empty(len(edges))
+    whole_route, all_features = _route(layers, features, np.ones(len(layers), np.bool_))
     for s in range(len(group)):
+        if s == 0 or group[s] != group[s - 1]:  # A group's strata share their exponentials at theta = 0.
+            relative, log_largest = _exponentiate(whole_route, edges, all_features, psi[group[s]], 0.0)
         route, used = _route(layers, features, answered[s])
         size = len(used) if depth == COVARIANCES else 0
         expected, covariance = np.zeros(len(used)), np.zeros((size, size))
@@ -223,12 +253,12 @@ def conditional_moments(
             if not np.isnan(log_gamma[first]):
                 continue
             low, high, theta = score[first], score[first_cell[s + 1] - 1], 0.0
-            for attempt in range(2):
+            log_normaliser = _normalise(route, edges, relative, log_largest, weight)[0]
+            forward = _forward(route, edges, weight, low, high)
+            if not forward[-1, low] > _SMALLEST:
+                theta = _theta_for(route, edges, used, psi[group[s]], low, weight)
                 log_normaliser = _weigh(route, edges, used, psi[group[s]], theta, weight)[0]
                 forward = _forward(route, edges, weight, low, high)
-                if forward[-1, low] > _SMALLEST or attempt:
-                    break
-                theta = _theta_for(route, edges, used, psi[group[s]], low, weight)
             backward = np.zeros(forward.shape if depth > GAMMAS else (1, forward.shape[1]))
             for c in cells:
                 if np.isnan(log_gamma[c]) and forward[-1, score[c]] > _SMALLEST:

@@ -225,8 +225,8 @@ class ConditionalRaschResults(Checks, LikelihoodResults):
         state = {"thresholds": thresholds, "terms": (terms.covariates, terms.dif, terms.dependence), "answers": None}
         if answers is not None:
             covariates = {labels.name: answers.person_column(labels.name, "dif=") for labels in terms.covariates}
-            state["answers"] = {"matrix": answers.matrix, "persons": answers.persons, "covariates": covariates}
-            state["answers"]["saved_cells"] = answers.cells
+            kept = {"matrix": answers.matrix, "persons": answers.persons, "saved_cells": answers.cells}
+            state["answers"] = kept | {"covariates": covariates}
         return state | {"estimate": asdict(self._found), "facts": self._facts, "sample": asdict(self.sample)}
 
     @classmethod

@@ -4,10 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from explirt.design.chart import Chart
-from explirt.design.parameters import Parameters
+from explirt.design.parameters import OWN, Parameters
 from explirt.numerics.identification import invert_information
 
 _STARTS = 8
+_LOST = -4.0  # In logits from the start.
 _LIKELY, _CLEAR = 2.0, 3.0  # A loading's distance from 0, in standard errors.
 
 
@@ -19,6 +20,17 @@ def _loadings_by_factor(parameters: Parameters) -> list[np.ndarray]:
 
 
 def other_starts(chart: Chart, x: np.ndarray, information: np.ndarray) -> list[np.ndarray]:
+    """Propose starts where the fit at x gives reason to expect other maxima."""
+    return [*_for_lost_asymptotes(chart, x), *_for_weak_factors(chart, x, information)]
+
+
+def _for_lost_asymptotes(chart: Chart, x: np.ndarray) -> list[np.ndarray]:
+    """Bring back the asymptotes that ran to 0 on the way. Their logits have no slope there to return by."""
+    lost = (chart.parameters.section[chart.leaders] == OWN) & (x < _LOST)
+    return [np.where(lost, 0.0, x)] if chart.parameters.recipe.spec.guessing and lost.any() else []
+
+
+def _for_weak_factors(chart: Chart, x: np.ndarray, information: np.ndarray) -> list[np.ndarray]:
     """Propose starts if some factor leaves many of its items unexplained, since it might then turn to those."""
     if not any(term.has_loadings for term in chart.parameters.recipe.terms):
         return []

@@ -117,7 +117,7 @@ class GLMMEstimates(LikelihoodResults):
         if self.estimate.rivals:
             message = (
                 "The likelihood has several maxima of similar height, and the best one found from several starts is "
-                "reported. Some factor is poorly defined by its items: simplify the model, or try start_params."
+                "reported. The data define some factor or asymptote poorly: simplify the model, or use priors=."
             )
             problems.append((message, IdentificationWarning))
         if self.converged and not self.estimate.accurate:

@@ -229,7 +229,7 @@ class DCM(NamedModel):
     def _from_state(cls, state: dict[str, Any]) -> "DCM":
         model, structure = cls.__new__(cls), Structure(*state["structure"])
         model._assemble(structure, state["facts"], state["persons"], state["matrix"], Sample(**state["sample"]))
-        model._cells = state.get("cells")
+        model._cells = state["cells"]
         return model
 
     def _remove_data(self) -> None:

@@ -44,14 +44,19 @@ class Crossing:
     root: np.ndarray
 
 
-def arrange_crossed(problem: Problem) -> tuple[Patterns, Crossing]:
-    """Order the crossed effects so that their matrix has small blocks, and arrange the problem in that order."""
+def _shape_of(problem: Problem) -> Shape:
+    """Link the effects that share a person or a level."""
     n, level, grouping = problem.n_effects, np.empty(problem.n_effects, np.intp), np.empty(problem.n_effects, np.intp)
     for term in problem.crossed:
         level[term.effects], grouping[term.effects] = term.effects[:, :1], term.grouping
     in_unit = sparse.csr_array((np.ones(len(problem.unit), np.float32), (problem.unit, problem.cell)))
     touched = in_unit @ abs(problem.terms[: in_unit.shape[1], :n])
-    shape = Shape(sparse.vstack([touched, sparse.csr_array((np.ones(n), (level, np.arange(n))))], "csr"), grouping)
+    return Shape(sparse.vstack([touched, sparse.csr_array((np.ones(n), (level, np.arange(n))))], "csr"), grouping)
+
+
+def arrange_crossed(problem: Problem) -> tuple[Patterns, Crossing]:
+    """Order the crossed effects so that their matrix has small blocks, and arrange the problem in that order."""
+    shape = _shape_of(problem)
     position = np.argsort(shape.order)
     effects, entries = [position[term.effects] for term in problem.crossed], []
     for term, at in zip(problem.crossed, effects, strict=True):

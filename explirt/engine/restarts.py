@@ -29,7 +29,8 @@ def best_of(search: Search, found: Estimate, starts: list[np.ndarray], n_quad: i
         if value > home - 0.5 and len(tried) < 3:
             other = estimate(Search(search.likelihood, search.chart, maxiter, search.on_step), x, n_quad)
             converged = other.converged and abs(other.value - found.value) > tolerance
-            found = other if converged and other.value > found.value else found
+            doubt = 0.0 if other.accurate else other.change
+            found = other if converged and other.value - doubt > found.value else found
         tried.append(value)
         rivals += converged
     return replace(found, rivals=rivals)

@@ -85,7 +85,7 @@ class Search:
             enough = cost(patterns, rule) > _DEAR
         else:
             enough = cost(patterns, rule) > _DEAR / 10 and self.rough_drift < _NO_DRIFT and not rule.boost
-        coarse = ladder(patterns)[for_errors]
+        coarse = replace(ladder(patterns)[for_errors], boost=rule.boost)
         return coarse if enough and self.care == ACCURATE and cost(patterns, coarse) < cost(patterns, rule) else rule
 
     def informed(self, x: np.ndarray, rule: Rule, known: Evaluation | None = None) -> Evaluation:

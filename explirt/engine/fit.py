@@ -133,7 +133,8 @@ def _refine(search: Search, rules: list[Rule], x: np.ndarray, information: np.nd
         runaway = search.runs_away(x)
         budget = _RUNAWAY_BUDGET if runaway else BUDGET / 10
         final = len(rules) == 2 or cost(search.patterns, rules[1]) > budget
-        optimum = search.settle(x, rules[0], information, here, search.steps_left if final else _BURST)
+        most = max(_BURST, int(50 * budget / cost(search.patterns, rules[0]))) if final else _BURST
+        optimum = search.settle(x, rules[0], information, here, most)
         x, information, here = optimum.x, optimum.evaluation.information, None
         if not (optimum.converged or search.steps_left) or not np.isfinite(optimum.gain):
             found = _finish(search, optimum, rules[0])

@@ -7,7 +7,7 @@ import sys
 _R = """
 if (!requireNamespace("{package}", quietly = TRUE)) quit()
 suppressMessages(library({package}))
-long <- read.csv("data.csv", stringsAsFactors = TRUE)
+long <- read.csv("data.csv", stringsAsFactors = TRUE, colClasses = c(person = "factor"))
 if ("{package}" %in% c("mirt", "TAM")) {{
   wide <- matrix(NA_integer_, nlevels(long$person), nlevels(long$item), dimnames = list(NULL, levels(long$item)))
   wide[cbind(as.integer(long$person), as.integer(long$item))] <- long$y

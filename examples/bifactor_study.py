@@ -38,11 +38,9 @@ def make_design(n_persons, n_domains):
 def choose_parameters(truth, simulator, design, rng):
     """Draw the true values, which stay the same over the replications. An intercept is minus a threshold."""
     ordinal = design.loc[design["categories"] == 3, "item"].unique()
-    params = {"threshold[*]": stats.norm(0, 1), "load[*]": stats.uniform(0.5, 1.5)}
+    params = {"threshold[*]": stats.norm(0, 1), "load[*]": stats.uniform(0.5, 2.0)}
     params["threshold[*,0/1]"] = pd.Series(rng.uniform(-2.0, -0.2, len(ordinal)), ordinal)
     params["threshold[*,1/2]"] = stats.uniform(0.2, 1.8)
-    if truth == "bifactor":
-        params["load[domain*"] = stats.uniform(0.5, 1.0)
     if truth == "correlated":
         k = design["domain"].nunique()
         upper = np.ones((k, k))

@@ -68,7 +68,7 @@ class Search:
 
     def differenced(self, x: np.ndarray, rule: Rule, here: Evaluation, columns: np.ndarray) -> Evaluation:
         """Replace some columns of the information by differences of the exact gradient."""
-        information, share = here.information.copy(), 1e-4 if self.likelihood.has_exact_information else 5e-3
+        information, share = here.information.copy(), 1e-4 if self.likelihood.has_exact_information else 2e-3
         steps = share / np.sqrt(np.maximum(np.abs(np.diag(information)), 1.0))
         for j in columns:
             moved = self.at(x + steps[j] * (np.arange(len(x)) == j), rule, GRADIENT)

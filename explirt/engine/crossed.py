@@ -87,6 +87,8 @@ class CrossedLikelihood(Likelihood):
     def __init__(self, patterns: Patterns, crossing: Crossing, threads: Threads) -> None:
         super().__init__(patterns, threads)
         self.crossing, self.n = crossing, crossing.shape.n
+        # With few rows the determinant matters more, and its gradient is not corrected for that distance.
+        self._close = _CLOSE if len(patterns.rows.cell) > 100_000 else _CLOSE / 10
         self._mode: _Mode | None = None
         self._sums: Sums | None = None  # F at that mode, unless it was found roughly.
         self._columns = np.zeros((patterns.n_coefs, patterns.n_coefs - self.n))  # Of the information of l.
@@ -95,7 +97,7 @@ class CrossedLikelihood(Likelihood):
         """Evaluate l. Gradients get differenced, so a final pass needs exact modes."""
         layout, care = self.crossing.shape.layout(n_active) if want == INFORMATION else None, self.care
         if care != ROUGH:
-            care = care._replace(tolerance=1e-2 if not final else 1e-4 if rule.nodes == 1 else 1e-7)
+            care = care._replace(tolerance=1e-7 if final else 1e-2)
         return self.total(self.passes(beta, rule, want, layout, at_mode=rule.nodes == 1, care=care))
 
     def _predict(self, last: _Mode, beta: np.ndarray, root: sparse.csr_array) -> tuple[np.ndarray, Factor, float]:
@@ -113,7 +115,7 @@ class CrossedLikelihood(Likelihood):
         b, size, rate, n_active = np.zeros(n), 0.0, 0.02, len(beta) if with_columns else n
         if last is not None:
             b, factor, size = self._predict(last, beta, root)
-        best, best_b, tolerance = -np.inf, np.zeros(n), np.sqrt(n) if self.care == ROUGH else _CLOSE
+        best, best_b, tolerance = -np.inf, np.zeros(n), np.sqrt(n) if self.care == ROUGH else self._close
         for _ in range(60):
             beta, refresh = np.r_[root @ b, beta[n:]], size * rate < tolerance or rate > 0.3
             sums = self._pass(beta, rule, INFORMATION if refresh else GRADIENT, n_active, refresh)

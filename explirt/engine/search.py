@@ -80,13 +80,14 @@ class Search:
 
     def _rule_for_information(self, rule: Rule, for_errors: bool) -> Rule:
         """Choose a coarser rule where that will do: the information costs several gradients, and needs fewer nodes."""
-        patterns = self.patterns
-        if patterns.depth > 2:
-            enough = cost(patterns, rule) > _DEAR
-        else:
-            enough = cost(patterns, rule) > _DEAR / 10 and self.rough_drift < _NO_DRIFT and not rule.boost
+        patterns, deep = self.patterns, self.patterns.depth > 2
+        if self.care != ACCURATE or not (deep or (self.rough_drift < _NO_DRIFT and not rule.boost)):
+            return rule
+        work = cost(patterns, rule)
+        if work <= (_DEAR if deep else _DEAR / 10):
+            return rule
         coarse = replace(ladder(patterns)[for_errors], boost=rule.boost)
-        return coarse if enough and self.care == ACCURATE and cost(patterns, coarse) < cost(patterns, rule) else rule
+        return coarse if cost(patterns, coarse) < work else rule
 
     def informed(self, x: np.ndarray, rule: Rule, known: Evaluation | None = None) -> Evaluation:
         """Evaluate the objective with the observed information.
